@@ -16,7 +16,7 @@ from sparkgeo.execution.payload import arrow_schema, spark_schema
 from sparkgeo.execution.result_columns import restore
 from sparkgeo.execution.shipping import ship
 from sparkgeo.execution.sources import DriverTable, Pipeline
-from sparkgeo.io.arrow_types import spark_type
+from sparkgeo.io.arrow_types import spark_type, spark_values
 from sparkgeo.io.opened import Opened
 from sparkgeo.operators.batches import Batches, Stage, conform
 
@@ -56,6 +56,11 @@ def on_each_piece(
     ]
 
 
+def _held(piece: Callable[[], Batches], schema: pa.Schema) -> Batches:
+    for batch in piece():
+        yield pa.record_batch(list(map(spark_values, batch.columns, schema.names)), schema=schema)
+
+
 def frame_of_pieces(
     spark: SparkSession,
     pieces: Sequence[Callable[[], Batches]],
@@ -64,21 +69,20 @@ def frame_of_pieces(
     on_driver: bool,
 ) -> Opened:
     """Each piece yields batches with the columns of `schema`."""
-    # Spark has no type for a time of day, so whatever it cannot hold is kept as text.
-    fields = [T.StructField(f.name, spark_type(f.type) or T.StringType()) for f in schema]
+    fields = [T.StructField(f.name, spark_type(f.type, f.name)) for f in schema]
     positional = {
         f"c{i}": marks[f.name].on(f) if f.name in marks else f for i, f in enumerate(fields)
     }
     types, held = {n: f.dataType for n, f in positional.items()}, arrow_schema(T.StructType(fields))
     if on_driver:
-        table = pa.Table.from_batches((conform(b, held) for piece in pieces for b in piece()), held)
+        table = pa.Table.from_batches((b for piece in pieces for b in _held(piece, held)), held)
         parcel = ship(spark, table.rename_columns(list(positional)))
         rows = DriverRows(spark, parcel.open, len(table), types).frame()
         return Opened(restore(rows, positional), DriverTable(table))
 
     def run(names: list[str], stage: Stage, output: T.StructType) -> DataFrame:
         def read(_: int, piece: Callable[[], Batches]) -> Batches:
-            return (conform(batch, held).select(names) for batch in piece())
+            return (batch.select(names) for batch in _held(piece, held))
 
         return _in_tasks(spark, pieces, read, output, stage)
 
