@@ -14,11 +14,13 @@ _WHOLE = r"-?(?:0|[1-9]\d{0,17})"
 # Only beside a decimal mark is a grouping sure to be one: 101,202 may be a list.
 _SPACERS = " '\u00a0\u202f"
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+[{}]\d+".format
+# Among fractions, a longer whole number would be rounded.
+_SHORT_WHOLE = r"-?(?:0|[1-9]\d{0,14}|[1-8]\d{15})"
 _PATTERNS = {
     "whole": _WHOLE,
-    ".": rf"{_WHOLE}|[-+]?(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?\d[eE][-+]\d+|"
+    ".": rf"{_SHORT_WHOLE}|[-+]?(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?\d[eE][-+]\d+|"
     + _GROUPED(f",{_SPACERS}", "."),
-    ",": rf"{_WHOLE}|[-+]?\d*,\d+(?:[eE][-+]?\d+)?|[-+]?\d[eE][-+]\d+|"
+    ",": rf"{_SHORT_WHOLE}|[-+]?\d*,\d+(?:[eE][-+]?\d+)?|[-+]?\d[eE][-+]\d+|"
     + _GROUPED(f".{_SPACERS}", ","),
     "flag": "(?i:true|false)",
     "date": r"\d{4}-\d\d-\d\d",

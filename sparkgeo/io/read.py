@@ -1,6 +1,7 @@
 """`sg.read`: open files, find their geometry, and remember where the rows are stored."""
 
 import os
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from sparkgeo.execution.geometry_columns import add_geometry
 from sparkgeo.execution.marks import Mark, find_geometry, require_straight_edges
 from sparkgeo.execution.payload import quoted
 from sparkgeo.execution.reshaping import remember
+from sparkgeo.execution.session import SPARK_VERSION, is_connect
 from sparkgeo.execution.sources import PIPELINES, Pipeline, Recipe, Source
 from sparkgeo.execution.table import xy_recipe
 from sparkgeo.execution.trust import Trusted, trust
@@ -49,7 +51,7 @@ def read(
     decimal: str | None = None,
     args: Mapping[str, Any] | None = None,
 ) -> DataFrame:
-    """Open a file, folder or glob of Parquet, CSV, Shapefile, GeoJSON, GeoPackage or FlatGeobuf.
+    """Open a file, folder or glob of Parquet, CSV or any GIS format that GDAL reads.
 
     The geometry is the column `geometry`, or points made of `x` and `y` in a new column called
     "geometry", or else what the file or the column names say. `crs` overrides the file's.
@@ -66,8 +68,11 @@ def read(
         opened = Opened(_catalog_table(spark, path.removeprefix(TABLE)), None)
     elif kind == "csv":
         opened = open_csv(spark, files, encoding, delimiter, decimal)
+    elif kind == "vector":
+        named = [*as_names("columns", columns), *re.findall(r"\w+", where or "")]
+        opened = open_vector(spark, files, layer, encoding, named)
     else:
-        opened = open_vector(spark, files, layer, encoding) if files else open_parquet(spark, path)
+        opened = open_parquet(spark, path)
     df, storage, trusted, path = opened.df, opened.storage, opened.trusted, shown(path)
     given = geometry if x is None or y is None else [x, y]
     positions, mark = find_geometry(df.schema, given, path, "geometry=, or x= and y=")
@@ -120,11 +125,22 @@ def _catalog_table(spark: SparkSession, name: str) -> DataFrame:
     return df
 
 
+def _where_bound(df: DataFrame, condition: str, values: dict[str, Any]) -> DataFrame:
+    spark, unique = df.sparkSession, f"sparkgeo_{uuid.uuid4().hex}"
+    if is_connect(spark) and SPARK_VERSION < (4, 0):
+        # This client can name a frame in SQL only through a view, which must outlive the query.
+        df.createOrReplaceTempView(unique)
+        return spark.sql(f"SELECT * FROM {unique} WHERE {condition}", values)
+    # Spark makes a view and drops it, which uncaches any equal plan. No other has this condition.
+    rows = df.where(f"'{unique}' IS NOT NULL")
+    literal = condition.replace("{", "{{").replace("}", "}}")
+    return spark.sql(f"SELECT * FROM {{rows}} WHERE {literal}", values, rows=rows)
+
+
 def _filtered(df: DataFrame, condition: str, args: Mapping[str, Any] | None) -> DataFrame:
     try:
         if bound := {name: v for name, v in (args or {}).items() if f":{name}" in condition}:
-            df.createOrReplaceTempView(view := f"sparkgeo_{uuid.uuid4().hex}")
-            df = df.sparkSession.sql(f"SELECT * FROM {view} WHERE {condition}", bound)
+            df = _where_bound(df, condition, bound)
         else:
             df = df.where(condition)
         _ = df.schema  # Spark Connect analyses only on demand

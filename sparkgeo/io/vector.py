@@ -1,17 +1,21 @@
-"""Shapefile, GeoJSON, GeoPackage and FlatGeobuf, read through GDAL."""
+"""GIS files of every format that GDAL reads."""
 
 import contextlib
+import itertools
 import math
+import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from sparkgeo.errors import InputError, require_choice
@@ -19,130 +23,211 @@ from sparkgeo.execution.marks import Mark
 from sparkgeo.execution.session import parallelism
 from sparkgeo.geometry.crs import crs_text, describe, same_crs
 from sparkgeo.io.csv_types import as_dates_or_times
+from sparkgeo.io.curves import straightened
+from sparkgeo.io.datasets import OFFLINE, Dataset, find_dataset, size_of
+from sparkgeo.io.field_types import Fits, fitting_types, in_common, possible_types, settled
+from sparkgeo.io.formats import JSON_SUFFIXES
 from sparkgeo.io.geojson import Census, take_census
 from sparkgeo.io.opened import Opened
-from sparkgeo.io.pieces import DRIVER_BYTES, frame_of_pieces
-from sparkgeo.io.shapefiles import require_whole, zipped_shapefile
+from sparkgeo.io.pieces import DRIVER_BYTES, frame_of_pieces, on_each_piece
+from sparkgeo.io.shapefiles import require_whole, with_exact_fields
+from sparkgeo.io.xml_files import require_sound_kmz, require_sound_xml
 from sparkgeo.operators.batches import BATCH_BYTES, Batches, assemble, one_batch
 from sparkgeo.planning.names import avoid_clashes
 
 _PIECE_BYTES = 256 << 20
 # A FlatGeobuf's reader walks past the earlier features to reach a piece, so pieces stay few.
 _MOST_WAVES = 4
-_BINARY = (".shp", ".zip", ".gpkg", ".fgb")
+# The drivers that reach a piece by its feature ids, and those that reach it by position.
+_DATABASES, _SEEKABLE = ("GPKG", "SQLite"), ("ESRI Shapefile", "FlatGeobuf")
+_USUAL_ID = re.compile(r"(?i)(ogc_)?fid_*|_?rowid_?")
+# A GeoPackage must name a CRS, and has these two for having none.
+_UNDEFINED_CRS = re.compile(r'(?i)\w+\["Undefined[ _](geographic|Cartesian)[ _]SRS"')
+_JSON_START = re.compile(rb"[\s\x1e]*(\w+\(\s*)?[{\[]")
 
 
 @contextlib.contextmanager
-def _gdal(file: Path) -> Iterator[Any]:
+def _gdal(dataset: Dataset | Path) -> Iterator[Any]:
     """Yield pyogrio, which loads GDAL. Parquet jobs never need it."""
     import pyogrio
 
     errors = pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError
     try:
         yield pyogrio
-    except (*errors, OSError, pa.ArrowException, zipfile.BadZipFile) as error:
-        raise InputError(f"{file} cannot be read: {' '.join(str(error).split())}") from None
+    except UnicodeDecodeError:
+        raise _not_utf8(dataset) from None
+    except (*errors, OSError, EOFError, zlib.error, pa.ArrowException, zipfile.BadZipFile) as error:
+        cause = " ".join(str(error).split())
+        if "not recognized as" in cause:
+            cause = (
+                "it is damaged, or is not Parquet, CSV or a format that GDAL knows. Open other "
+                "formats with Spark and call sg.with_geometry."
+            )
+        raise InputError(f"{dataset} cannot be read: {cause}") from None
+
+
+def _not_utf8(dataset: Dataset | Path) -> InputError:
+    return InputError(
+        f"{dataset} has text that is not UTF-8. Name its encoding, such as CP1252, with encoding= "
+        "or, for a Shapefile, in a .cpg file beside it."
+    )
 
 
 @dataclass(frozen=True)
 class _Layer:
-    """`span` is a range of feature ids. `schema` is the table's, which may have several files."""
+    """`span` is a range of feature ids. `options` are those that GDAL opens `source` with."""
 
-    file: Path
+    dataset: Dataset
     source: str | bytes
+    options: dict[str, Any]
     name: str
-    encoding: str | None
+    driver: str
     id_column: str
     crs: str | None
     features: int
     size: int
-    # Only GeoJSON has one.
+    # Only JSON has one.
     census: Census | None
+    keeps_ids: bool = False
     span: tuple[int, int] | None = None
-    schema: pa.Schema | None = None
 
-    def __call__(self) -> Batches:
-        assert self.schema is not None
+    def read(self, schema: pa.Schema) -> Batches:
+        """Yield the rows with the columns of a table that may have several files."""
         for batch in self._batches():
-            yield _widened(batch, self.schema)
+            yield _widened(batch, schema)
 
-    def _batches(self) -> Batches:
-        rows = min(max(BATCH_BYTES * self.features // max(self.size, 1), 1), 65_536)
-        options: dict[str, Any] = {"batch_size": rows, "use_pyarrow": True}
-        start, stop = self.span or (0, math.inf)
-        if self.span and self.id_column:
-            options["where"] = f"{self._id_sql} >= {start} AND {self._id_sql} < {stop}"
-        else:
-            options["skip_features"] = start
-        with (
-            _gdal(self.file) as pyogrio,
-            pyogrio.raw.open_arrow(self.source, **self._options, **options) as (_, reader),
-        ):
-            for batch in reader:
-                ours = batch[0].to_numpy() < stop
-                yield self._named(batch if ours.all() else batch.filter(ours))
-                if not ours.all():
-                    return
+    def fits(self) -> Fits:
+        return in_common(map(fitting_types, self._batches(read_geometry=False)))
 
-    @property
-    def _options(self) -> dict[str, Any]:
-        options = {"layer": self.name, "encoding": self.encoding, "return_fids": True}
-        # GDAL would take 2023-02-30 for a day in March, and 12:30 for a time.
-        return options | {"layer": 0, "DATE_AS_STRING": "YES"} if self.census else options
+    def first_batch(self) -> pa.RecordBatch:
+        with contextlib.closing(self._batches(batch_size=1)) as batches:  # type: ignore[type-var]
+            return next(batches)
 
-    @property
-    def _id_sql(self) -> str:
-        return _identifier(self.id_column)
-
-    def head(self, rows: int | None) -> pa.Table:
-        with _gdal(self.file) as pyogrio, warnings.catch_warnings():
+    def whole(self) -> pa.RecordBatch:
+        with warnings.catch_warnings():
             # It alters only its own numbering, which is dropped.
             warnings.filterwarnings("ignore", "Several features with id")
-            table = pyogrio.read_arrow(self.source, max_features=rows, **self._options)[1]
-        batch = self._named(one_batch(table))
-        if self.census:
-            self.census.require_all_in(pa.table(batch), self.file)
-            return pa.table(list(map(as_dates_or_times, batch.columns)), batch.schema.names)
-        return pa.table(batch)
+            batch = one_batch(pa.Table.from_batches(self._batches()))
+        if self.census is None:
+            return batch
+        self.census.require_all_in(batch, self.dataset)
+        return pa.record_batch(list(map(as_dates_or_times, batch.columns)), batch.schema.names)
+
+    def _batches(self, **options: Any) -> Batches:
+        """Yield at least one batch."""
+        with _gdal(self.dataset):
+            batches = self._from_gdal(options)
+            if self.dataset.suffix == ".shp":
+                batches = with_exact_fields(self.dataset, batches)
+            yield from map(self._named, batches)
+
+    def _from_gdal(self, given: dict[str, Any]) -> Batches:
+        import pyogrio
+
+        rows = min(max(BATCH_BYTES * self.features // max(self.size, 1), 1), 65_536)
+        # GDAL gives all of a column's times one zone, and would drop or invent offsets.
+        options = {"batch_size": rows, "datetime_as_string": True, **self.options, **given}
+        start, stop = self.span or (0, math.inf)
+        if self.span and self.driver in _DATABASES:
+            options["where"] = "{0} >= {1} AND {0} < {2}".format(
+                _quoted(self.id_column), *self.span
+            )
+        else:
+            options["skip_features"] = start
+        opened = pyogrio.raw.open_arrow(self.source, return_fids=True, use_pyarrow=True, **options)
+        with opened as (_, reader):
+            empty = True
+            for batch in reader:
+                ours, empty = batch[0].to_numpy() < stop, False
+                yield batch if ours.all() else batch.filter(ours)
+                if not ours.all():
+                    return
+            if empty:
+                yield one_batch(reader.schema.empty_table())
 
     def _named(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Keep or drop the feature ids, and put the first geometry last, as "geometry"."""
         try:
             batch.validate(full=True)
         except pa.ArrowInvalid:
-            raise InputError(
-                f"{self.file} has text that is not UTF-8. Name its encoding, such as CP1252, with "
-                f"encoding= or in a file called {self.file.stem}.cpg beside it."
-            ) from None
-        ids, *attributes, geometry = (
-            getattr(column, "storage", column) for column in batch.columns
+            raise _not_utf8(self.dataset) from None
+        fields, shapes = [], []
+        columns = [getattr(column, "storage", column) for column in batch.columns]
+        for at, field in enumerate(batch.schema):
+            if _is_geometry(field):
+                columns[at] = straightened(columns[at], str(self.dataset))
+                shapes.append(at)
+            fields.append(field.with_type(columns[at].type).with_nullable(True))
+        id_name, *others = map(str.lower, batch.schema.names)
+        first = 0 if self.keeps_ids and id_name not in others else 1
+        kept = [at for at in range(first, len(fields)) if at not in shapes[:1]]
+        last = ["geometry"] if shapes else []
+        names = avoid_clashes([fields[at].name for at in kept], last) + last
+        kept += shapes[:1]
+        schema = pa.schema(fields[at].with_name(n) for at, n in zip(kept, names, strict=True))
+        return pa.record_batch([columns[at] for at in kept], schema=schema)
+
+    def _select(self, sql: str) -> Batches:
+        options = {key: value for key, value in self.options.items() if key != "layer"}
+        with (
+            _gdal(self.dataset) as pyogrio,
+            pyogrio.raw.open_arrow(
+                self.source, sql=sql, read_geometry=False, use_pyarrow=True, **options
+            ) as (_, reader),
+        ):
+            yield from reader
+
+    def _id_range(self) -> tuple[int, int]:
+        ends = (
+            f"(SELECT {end}({_quoted(self.id_column)}) FROM {_quoted(self.name)}) + 0 AS {end}_id"
+            for end in ("min", "max")
         )
-        id_name, *names, _ = batch.schema.names
-        # Feature ids are data where the file names them, and otherwise only row numbers.
-        if id_name.lower() not in ("fid", "ogc_fid", *map(str.lower, names)):
-            attributes, names = [ids, *attributes], [id_name, *names]
-        return pa.record_batch(
-            [*attributes, geometry], [*avoid_clashes(names, ["geometry"]), "geometry"]
-        )
+        [batch] = self._select("SELECT {}, {}".format(*ends))
+        return batch[0][0].as_py(), batch[1][0].as_py()
+
+    def has_own_ids(self) -> bool:
+        """Feature ids are data if the file names them, or if they do more than count the rows."""
+        if not _USUAL_ID.fullmatch(self.id_column):
+            return bool(self.id_column)
+        counted = self.driver in _DATABASES and self.features > 0
+        return counted and self._id_range() != (1, self.features)
+
+    def require_real_dates(self, column: str) -> None:
+        """GDAL would take 30 February for a day in March."""
+        sql = f"SELECT CAST({_quoted(column)} AS CHARACTER(10)) AS day FROM {_quoted(self.name)}"
+        for batch in self._select(sql):
+            days = pc.replace_substring(batch[0].unique().cast(pa.string()), "/", "-")
+            try:
+                days.filter(pc.match_substring_regex(days, r"^\d{4}-\d\d-(29|3\d)$")).cast("date32")
+            except pa.ArrowInvalid as error:
+                raise InputError(
+                    f"column {column!r} of {self.dataset} has a date that no calendar has "
+                    f"({error}). Correct it."
+                ) from None
 
     def pieces(self, cores: int) -> list["_Layer"]:
         count = min(cores * math.ceil(self.size / _PIECE_BYTES / cores), cores * _MOST_WAVES)
-        if self.size <= DRIVER_BYTES or self.features < count:
+        by_id = self.driver in _DATABASES and self.id_column
+        if (
+            self.size <= DRIVER_BYTES
+            or self.features < count
+            or not (by_id or self.driver in _SEEKABLE)
+        ):
             return [self]
-        first, last = 0, self.features
-        if self.id_column:
-            ends = (
-                f"(SELECT {end}({self._id_sql}) FROM {_identifier(self.name)})"
-                for end in ("min", "max")
-            )
-            with _gdal(self.file) as pyogrio:
-                found = pyogrio.raw.read(self.source, sql="SELECT {} + 0, {} + 0".format(*ends))[3]
-            first, last = (int(column[0]) for column in found)
+        first, last = self._id_range() if by_id else (0, self.features)
         cuts = [first + (last - first) * n // count for n in range(count)]
-        return [replace(self, span=span) for span in pairwise([*cuts, np.iinfo(np.int64).max])]
+        spans = itertools.pairwise([*cuts, np.iinfo(np.int64).max])
+        return [replace(self, span=span) for span in spans]
 
 
-def _identifier(name: str) -> str:
+def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def _is_geometry(field: pa.Field) -> bool:
+    # Its type says so if the program has imported GeoArrow, and otherwise its metadata.
+    named = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    return str(getattr(field.type, "extension_name", named)).endswith(".wkb")
 
 
 def _widened(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -151,56 +236,118 @@ def _widened(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def open_vector(
-    spark: SparkSession, files: list[Path], layer: str | None, encoding: str | None
+    spark: SparkSession,
+    files: list[Path],
+    layer: str | None,
+    encoding: str | None,
+    named: list[str],
 ) -> Opened:
+    """`named` are words that the caller uses as columns, which may ask for the feature ids."""
     layers = [_find_layer(file, layer, encoding) for file in files]
     for other in layers:
         if not same_crs(other.crs, layers[0].crs):
             raise InputError(
-                f"{files[0]} is in {describe(layers[0].crs)} but {other.file} is in "
+                f"{files[0]} is in {describe(layers[0].crs)} but {other.dataset} is in "
                 f"{describe(other.crs)}. Read them separately, and combine them with sg.union."
             )
-    # GDAL must read all of a text format to know its columns.
+    asked = {name.lower() for name in named}
+    if any(each.id_column.lower() in asked or each.has_own_ids() for each in layers):
+        layers = [replace(each, keeps_ids=bool(each.id_column)) for each in layers]
+    # GDAL must read all of a JSON file to know its columns.
     small = sum(each.size for each in layers) <= DRIVER_BYTES or any(each.census for each in layers)
+    heads = [each.whole() if small else each.first_batch() for each in layers]
+    pieces = [] if small else [p for each in layers for p in each.pieces(parallelism(spark))]
+    fits = list(map(fitting_types, heads))
+    if pieces and any(possible_types(field) for head in heads for field in head.schema):
+        fits += on_each_piece(spark, pieces, _Layer.fits, False)
+    common = in_common(fits)
     try:
-        tables = [each.head(None if small else 1) for each in layers]
-        table = pa.concat_tables(tables, promote_options="permissive")
+        schemas = [settled(head.schema, common) for head in heads]
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+        heads = [_widened(head, schema) for head in heads]
     except pa.ArrowException as error:
         raise InputError(
             f"the files beside {files[0]} have clashing columns ({error}). Read them separately."
         ) from None
-    marks = {"geometry": Mark(layers[0].crs)}
+    has_shapes = "geometry" in schema.names and pa.types.is_binary(schema.field("geometry").type)
+    marks = {"geometry": Mark(layers[0].crs)} if has_shapes else {}
     if small:
-        return frame_of_pieces(spark, [lambda: iter(table.to_batches())], table.schema, marks, True)
-    pieces = [
-        p for each in layers for p in replace(each, schema=table.schema).pieces(parallelism(spark))
-    ]
-    return frame_of_pieces(spark, pieces, table.schema, marks, False)
+        return frame_of_pieces(spark, [lambda: iter(heads)], schema, marks, True)
+    return frame_of_pieces(spark, [partial(p.read, schema) for p in pieces], schema, marks, False)
 
 
 def _find_layer(file: Path, layer: str | None, encoding: str | None) -> _Layer:
-    with _gdal(file) as pyogrio:
-        suffix, size = file.suffix.lower(), file.stat().st_size
-        census = None if suffix in _BINARY else take_census(file)
-        source = census.source(file) if census else str(file)
-        if suffix == ".zip":
-            inner = zipped_shapefile(file, layer)
-            source, layer, size = f"/vsizip/{{{file}}}/{inner.at}", None, require_whole(inner)
-        elif suffix == ".shp":
-            size = require_whole(file)
-        layers = [name for name, kind in pyogrio.list_layers(source) if kind]
-        if layer is not None:
-            require_choice("layer", layer, layers)
-        elif len(layers) != 1:
+    with _gdal(file) as pyogrio, warnings.catch_warnings():
+        # That is true only of pyogrio's row reader.
+        warnings.filterwarnings("ignore", r"Measured \(M\) geometry types")
+        dataset, layer = find_dataset(file, layer)
+        head, census = dataset.head(), None
+        options: dict[str, Any] = {**OFFLINE, "encoding": encoding}
+        if dataset.suffix == ".shp":
+            require_whole(dataset)
+        elif dataset.suffix == ".kmz":
+            require_sound_kmz(dataset)
+        if head.startswith(b"<"):
+            require_sound_xml(dataset)
+        elif _JSON_START.match(head) or dataset.suffix in (".json", *JSON_SUFFIXES):
+            census = take_census(dataset)
+            # GDAL would take 2023-02-30 for a day in March, and 12:30 for a time.
+            options |= {"@DATE_AS_STRING": "YES", "encoding": None}
+        source = census.source(dataset) if census else dataset.address
+        about = partial(pyogrio.read_info, source, force_feature_count=True, **options)
+        # Listing layers takes no options, and GML must not be opened without them.
+        may_be_gml = re.search(rb"opengis\.net/gml|<csw:|\A\x1f\x8b", head)
+        listed = list(_one_by_one(about) if may_be_gml else pyogrio.list_layers(source))
+        if isinstance(source, bytes) and len(listed) == 1:
+            layer = None  # a file in memory has no name to give its layer
+        found = about(layer=(number := _choose(dataset, listed, layer, about)))
+        several = dataset.suffix in (".shp", ".tab", ".gdb")
+        size = sum(map(size_of, dataset.parts() if several else [dataset.path]))
+    known = found["crs"] and not _UNDEFINED_CRS.match(found["crs"])
+    chosen = _Layer(
+        dataset,
+        source,
+        options | {"layer": number},
+        found["layer_name"],
+        found["driver"],
+        "" if census else found["fid_column"],
+        crs_text(found["crs"]) if known and not (census and census.links_to_crs) else None,
+        found["features"],
+        size,
+        census,
+    )
+    if not census and dataset.suffix != ".shp":
+        for column, kind in zip(found["fields"], found["ogr_types"], strict=True):
+            if kind == "OFTDate":
+                chosen.require_real_dates(column)
+    return chosen
+
+
+def _one_by_one(about: Any) -> Iterator[tuple[str, str | None]]:
+    import pyogrio
+
+    with contextlib.suppress(pyogrio.errors.DataLayerError):
+        for number in itertools.count():
+            found = about(layer=number)
+            yield found["layer_name"], found["geometry_type"]
+
+
+def _choose(dataset: Dataset, listed: list[Any], layer: str | None, about: Any) -> int:
+    """Return the number of the named layer, or else of the only one with geometry and rows."""
+    names = [name for name, _ in listed]
+    if layer is not None:
+        require_choice("layer", layer, names)
+        return names.index(layer)
+    numbers = [n for n, (_, kind) in enumerate(listed) if kind] or list(range(len(names)))
+    if not numbers:
+        raise InputError(f"{dataset} has no layers. Export it again, with the features in it.")
+    if len(numbers) > 1:
+        # A GPX file has five layers, whatever it holds.
+        filled = list(itertools.islice((n for n in numbers if about(layer=n)["features"]), 2))
+        if len(filled) != 1:
             raise InputError(
-                f"{file} has {len(layers)} layers with geometry ({', '.join(layers)}). "
+                f"{dataset} has {len(numbers)} layers ({', '.join(names[n] for n in numbers)}). "
                 "Choose one with layer=."
             )
-        about = pyogrio.read_info(
-            source, layer=0 if census else layer or layers[0], force_feature_count=True
-        )
-    crs = crs_text(about["crs"]) if about["crs"] else None
-    ids = about["fid_column"] if suffix == ".gpkg" else ""
-    return _Layer(
-        file, source, layer or layers[0], encoding, ids, crs, about["features"], size, census
-    )
+        numbers = filled
+    return numbers[0]

@@ -1,5 +1,6 @@
 """To and from GeoPandas."""
 
+import datetime
 import importlib
 from typing import Any
 
@@ -60,10 +61,30 @@ def to_geopandas(df: DataFrame) -> Any:
     return geopandas.GeoDataFrame(plain, geometry=rows.primary_name)
 
 
+def _arrow_values(column: Any) -> pa.Array:
+    if column.dtype.name.startswith("period"):
+        column = column.astype("string")  # Arrow would keep only a count of periods
+    if column.dtype.name != "object":
+        return pa.array(column)
+    # Arrow gives objects the type of the first, which would cut times to dates or invent a zone.
+    days = [value for value in column.dropna() if isinstance(value, datetime.date)]
+    if len({(hasattr(day, "hour"), getattr(day, "tzinfo", None) is None) for day in days}) > 1:
+        raise TypeError("it mixes dates, times with a zone and times without")
+    try:
+        return pa.array(column)
+    except OverflowError:
+        return pa.array(column, pa.decimal128(38, 0))
+
+
 def from_geopandas(spark: SparkSession, frame: Any) -> DataFrame:
     """Return a GeoDataFrame as a DataFrame. Its index is kept if it has a name."""
     if getattr(frame, "active_geometry_name", None) is None:
         raise InputError(f"a {type(frame).__name__} with no geometry column is not a GeoDataFrame.")
+    names = [*map(str, filter(None, frame.index.names)), *map(str, frame.columns)]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(
+            f"two columns, or a column and the index, are named {repeated[0]!r}. Rename one."
+        )
     frame = frame.reset_index(drop=not any(frame.index.names))
     columns, marks = {}, {}
     for name, column in frame.items():
@@ -73,12 +94,8 @@ def from_geopandas(spark: SparkSession, frame: Any) -> DataFrame:
             columns[str(name)] = shapely_to_wkb(np.asarray(column))
             continue
         try:
-            values = pa.array(column)
-            finer = pa.types.is_timestamp(values.type)
-            columns[str(name)] = (
-                values.cast(pa.timestamp("us", values.type.tz)) if finer else values
-            )
-        except pa.ArrowException as error:
+            columns[str(name)] = _arrow_values(column)
+        except (pa.ArrowException, OverflowError, TypeError) as error:
             raise InputError(f"column {name!r} has no one Spark type ({error}). Cast it.") from None
     table = pa.table(columns)
     opened = frame_of_pieces(spark, [lambda: iter(table.to_batches())], table.schema, marks, True)
