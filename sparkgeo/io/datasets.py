@@ -67,11 +67,15 @@ class Dataset:
         with self.open() as stream:
             head: bytes = stream.read(_HEAD_BYTES).partition(b"\0")[0]
         if _POINTS_ELSEWHERE.search(head) or self.suffix == ".moaw":
-            raise InputError(
-                f"{self} only points at other files or addresses, which sg.read does not follow. "
-                "Give the path of the data itself."
-            )
+            raise only_points_elsewhere(self)
         return head.removeprefix(b"\xef\xbb\xbf").lstrip()
+
+
+def only_points_elsewhere(dataset: Dataset) -> InputError:
+    return InputError(
+        f"{dataset} only points at other files or addresses, which sg.read does not follow. Give "
+        "the path of the data itself."
+    )
 
 
 def size_of(part: Any) -> int:

@@ -227,10 +227,14 @@ def _write_geopackage(table: pa.Table, file: Path, rows: Storable) -> None:
         with contextlib.closing(sqlite3.connect(file)) as database:
             quoted = layer.replace('"', '""')
             [count] = database.execute(f'SELECT count(*) FROM "{quoted}"').fetchone()
+            # The last thing that it writes is the triggers of the spatial index.
+            indexed = database.execute(
+                "SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND name LIKE 'rtree%'"
+            ).fetchall()
             [verdict] = database.execute("PRAGMA quick_check").fetchone()
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, sqlite3.Error) as error:
         raise OSError(error) from None
-    if (count, verdict) != (len(table), "ok"):
+    if (count, verdict) != (len(table), "ok") or (geometry and not indexed):
         raise OSError("the draft is incomplete")
 
 

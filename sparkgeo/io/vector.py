@@ -40,9 +40,13 @@ _PIECE_BYTES = 256 << 20
 _MOST_WAVES = 4
 # The drivers that reach a piece by its feature ids, and those that reach it by position.
 _DATABASES, _SEEKABLE = ("GPKG", "SQLite"), ("ESRI Shapefile", "FlatGeobuf")
+_SQLITE_NUMBERS = {"OFTInteger": "integer", "OFTInteger64": "integer", "OFTReal": "real"}
 _USUAL_ID = re.compile(r"(?i)(ogc_)?fid_*|_?rowid_?")
 # A GeoPackage must name a CRS, and has these two for having none.
 _UNDEFINED_CRS = re.compile(r'(?i)\w+\["Undefined[ _](geographic|Cartesian)[ _]SRS"')
+_ALTERED = re.compile("parsed incompletely|[Ii]nteger overflow|Invalid content for record")
+# GDAL's own numbering is dropped, and times are taken as they are written.
+_HARMLESS = re.compile("Several features with id|Non-conformant content")
 _JSON_START = re.compile(rb"[\s\x1e]*(\w+\(\s*)?[{\[]")
 
 
@@ -104,10 +108,7 @@ class _Layer:
             return next(batches)
 
     def whole(self) -> pa.RecordBatch:
-        with warnings.catch_warnings():
-            # It alters only its own numbering, which is dropped.
-            warnings.filterwarnings("ignore", "Several features with id")
-            batch = one_batch(pa.Table.from_batches(self._batches()))
+        batch = one_batch(pa.Table.from_batches(self._batches()))
         if self.census is None:
             return batch
         self.census.require_all_in(batch, self.dataset)
@@ -137,7 +138,7 @@ class _Layer:
         opened = pyogrio.raw.open_arrow(self.source, return_fids=True, use_pyarrow=True, **options)
         with opened as (_, reader):
             empty = True
-            for batch in reader:
+            while (batch := _next_unaltered(reader, self.dataset)) is not None:
                 ours, empty = batch[0].to_numpy() < stop, False
                 yield batch if ours.all() else batch.filter(ours)
                 if not ours.all():
@@ -205,6 +206,22 @@ class _Layer:
                     f"({error}). Correct it."
                 ) from None
 
+    def require_numbers(self, kinds: dict[str, str]) -> None:
+        """SQLite lets a column of numbers hold anything, and GDAL would read '' or 'n/a' as 0."""
+        misfits = " ".join(
+            f"WHEN typeof({_quoted(name)}) NOT IN ('null', 'integer', '{_SQLITE_NUMBERS[kind]}') "
+            f"THEN {at} || ' ' || quote({_quoted(name)})"
+            for at, (name, kind) in enumerate(kinds.items())
+            if kind in _SQLITE_NUMBERS
+        )
+        found = f"SELECT CASE {misfits} END AS odd FROM {_quoted(self.name)} WHERE odd NOT NULL"
+        for batch in self._select(f"{found} LIMIT 1") if misfits else ():
+            at, _, value = batch["odd"][0].as_py().partition(" ")
+            raise InputError(
+                f"column {list(kinds)[int(at)]!r} of {self.dataset} holds {value[:40]}, which is "
+                "not of the column's type. Correct it, or set it to null."
+            )
+
     def pieces(self, cores: int) -> list["_Layer"]:
         count = min(cores * math.ceil(self.size / _PIECE_BYTES / cores), cores * _MOST_WAVES)
         by_id = self.driver in _DATABASES and self.id_column
@@ -218,6 +235,20 @@ class _Layer:
         cuts = [first + (last - first) * n // count for n in range(count)]
         spans = itertools.pairwise([*cuts, np.iinfo(np.int64).max])
         return [replace(self, span=span) for span in spans]
+
+
+def _next_unaltered(reader: pa.RecordBatchReader, dataset: Dataset) -> pa.RecordBatch | None:
+    """GDAL only warns when it reads 1,5 as 1, or cuts a number down to its column's type."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        batch = next(reader, None)
+    for each in caught:
+        if _ALTERED.search(text := str(each.message)):
+            raise InputError(
+                f"{dataset} has a value that does not fit its column: {text} Correct it."
+            )
+        if not _HARMLESS.search(text):
+            warnings.warn(each.message, stacklevel=1)
+    return batch
 
 
 def _quoted(name: str) -> str:
@@ -316,8 +347,11 @@ def _find_layer(file: Path, layer: str | None, encoding: str | None) -> _Layer:
         size,
         census,
     )
+    kinds = dict(zip(found["fields"], found["ogr_types"], strict=True))
+    if chosen.driver in _DATABASES:
+        chosen.require_numbers(kinds)
     if not census and dataset.suffix != ".shp":
-        for column, kind in zip(found["fields"], found["ogr_types"], strict=True):
+        for column, kind in kinds.items():
             if kind == "OFTDate":
                 chosen.require_real_dates(column)
     return chosen

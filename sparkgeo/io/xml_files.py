@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from sparkgeo.errors import InputError
-from sparkgeo.io.datasets import Dataset
+from sparkgeo.io.datasets import Dataset, only_points_elsewhere
 
 _NUMBER = r"[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+"
 _ONE_NUMBER = re.compile(rf"\s*{_NUMBER}\s*", re.ASCII)
@@ -25,32 +25,42 @@ def require_sound_xml(dataset: Dataset) -> None:
                 "the columns' types will be judged from their values."
             )
     with dataset.open() as stream:
-        _check(stream, dataset)
+        _require_features(_checked_tags(stream, dataset), dataset)
 
 
 def require_sound_kmz(dataset: Dataset) -> None:
+    tags = set()
     with dataset.open() as file, zipfile.ZipFile(file) as archive:
         for name in archive.namelist():
             if name.lower().endswith(".kml") and "__MACOSX" not in name:
                 with archive.open(name) as stream:
-                    _check(stream, dataset)
+                    tags |= _checked_tags(stream, dataset)
+    _require_features(tags, dataset)
 
 
-def _check(stream: Any, dataset: Dataset) -> None:
+def _require_features(tags: set[str], dataset: Dataset) -> None:
+    if "NetworkLink" in tags and "Placemark" not in tags:
+        raise only_points_elsewhere(dataset)
+
+
+def _checked_tags(stream: Any, dataset: Dataset) -> set[str]:
+    tags = set()
     try:
         for _, element in ElementTree.iterparse(stream):
             if (odd := _odd_coordinates(element)) is not None:
-                raise InputError(
-                    f"{dataset} has coordinates that cannot be read, {odd.strip()[:60]!r}. Each "
-                    "position needs two or three numbers, with a point as their decimal mark."
-                )
+                break
+            tags.add(element.tag)
             element.clear()
-    except InputError:
-        raise
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(
             f"{dataset} is cut or damaged ({error}). Copy or export it again."
         ) from None
+    if odd is not None:
+        raise InputError(
+            f"{dataset} has coordinates that cannot be read, {odd.strip()[:60]!r}. Each position "
+            "needs two or three numbers, with a point as their decimal mark."
+        )
+    return {tag.rpartition("}")[2] for tag in tags}
 
 
 def _odd_coordinates(element: ElementTree.Element) -> str | None:

@@ -1,5 +1,6 @@
 """GIS files give back the values that were saved, and opening one reaches nothing else."""
 
+import contextlib
 import datetime as dt
 import gzip
 import http.server
@@ -88,7 +89,6 @@ def test_a_sheet_gives_points_from_its_columns(spark, tmp_path):
 
 @pytest.mark.parametrize("in_tasks", [False, True])
 @pytest.mark.parametrize("suffix", ["gpkg", "fgb"])
-@pytest.mark.filterwarnings("ignore:Non-conformant content")
 def test_times_keep_their_zone_or_their_lack_of_one(spark, tmp_path, monkeypatch, suffix, in_tasks):
     if in_tasks:
         monkeypatch.setattr(vector, "DRIVER_BYTES", 0)
@@ -140,6 +140,15 @@ def test_an_impossible_date_is_not_moved_to_march(spark, tmp_path, suffix):
         sg.read(spark, path)
 
 
+@pytest.mark.parametrize("value", ["''", "'12abc'", "1.5"])
+def test_a_geopackage_number_that_is_none_is_refused(spark, tmp_path, value):
+    layer(share=[0.5], n=[1]).to_file(path := tmp_path / "t.gpkg", SPATIAL_INDEX="NO")
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"UPDATE t SET n = {value}")
+    with pytest.raises(sg.InputError, match=f"'n'.* holds {value}"):
+        sg.read(spark, path)
+
+
 @pytest.mark.parametrize("records", [2, 4])
 def test_a_shapefile_whose_parts_disagree_is_refused(spark, tmp_path, records):
     layer(n=range(3)).to_file(tmp_path / "a.shp")
@@ -187,6 +196,8 @@ def test_curved_types_are_straightened(spark, tmp_path):
     ("driver", "old", "new", "message"),
     [
         ("GML", b"</ogr:FeatureCollection>", b"", "cut or damaged"),
+        ("LIBKML", b">1.5<", b">1,5<", "'1,5'"),
+        ("KML", b"Placemark", b"NetworkLink", "only points at"),
         ("GPX", b"</gpx>", b"", "cut or damaged"),
         ("GPX", b'lon="5.0"', b'lon="5,5"', "'5,5'"),
         ("KML", b">5,52<", b">5,5,52,5<", "'5,5,52,5'"),
@@ -194,7 +205,8 @@ def test_curved_types_are_straightened(spark, tmp_path):
     ],
 )
 def test_xml_that_gdal_would_misread_is_refused(spark, tmp_path, driver, old, new, message):
-    layer(name=["a", "b"]).to_file(path := tmp_path / f"t.{driver.lower()}", driver=driver)
+    saved = layer(name=["a", "b"], ele=[1.5, 2])
+    saved.to_file(path := tmp_path / f"t.{driver[-3:].lower()}", driver=driver)
     replace_in(path, old, new)
     with pytest.raises(sg.InputError, match=message):
         sg.read(spark, path)
@@ -305,6 +317,15 @@ def test_measures_are_written_or_refused(spark, tmp_path):
         assert [s.wkt for s in sg.to_geopandas(sg.read(spark, tmp_path / name)).geometry] == shapes
     with pytest.raises(sg.InputError, match="no place for M"):
         sg.write(df, tmp_path / "t.geojson")
+
+
+@pytest.mark.parametrize("suffix", ["gpkg", "geojson"])
+def test_empty_shapes_and_results_are_written(spark, tmp_path, suffix):
+    shapes = shapely.from_wkt(["POLYGON EMPTY", None, "GEOMETRYCOLLECTION (POINT (1 2))"])
+    df = sg.from_geopandas(spark, geopandas.GeoDataFrame(geometry=shapes, crs=4326))
+    for rows in (3, 0):
+        sg.write(df.limit(rows), path := tmp_path / f"{rows}.{suffix}")
+        assert sg.to_geopandas(sg.read(spark, path)).geometry.tolist() == list(shapes[:rows])
 
 
 def test_a_geopackage_with_more_in_it_is_not_overwritten(spark, tmp_path):
