@@ -3,13 +3,16 @@
 import os
 import shutil
 import sys
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 
 import pyspark
+from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from sparkgeo.errors import InputError
+from sparkgeo.execution.launch_settings import launch_settings
 
 SPARK_VERSION = tuple(int(part) for part in pyspark.__version__.split(".")[:2])
 
@@ -24,25 +27,46 @@ _JVM_OPTIONS = (
     "-Darrow.enable_null_check_for_get=false",
 )
 
+_starting = threading.Lock()
+
 
 def session(conf: Mapping[str, object] | None = None) -> SparkSession:
-    """Return the active session untouched, or start one.
+    """Return the running session untouched, or start one.
 
-    On its own the new session is local, tuned and bound to loopback. Under spark-submit or with
-    a Spark Connect URL, the launcher's settings stand. `conf` adds to or overrides either.
+    On its own the new session is local, tuned and bound to loopback. Under spark-submit, with a
+    Spark Connect URL or in spark-defaults.conf, the user's settings stand. `conf` overrides any.
     """
-    if active := SparkSession.getActiveSession():
-        return active
+    with _starting:
+        return _running_session() or _start(conf or {})
+
+
+def _running_session() -> SparkSession | None:
+    """`getActiveSession` alone would miss one that another thread started."""
+    try:
+        spark = SparkSession.active()
+    except PySparkRuntimeError:
+        return None
+    return spark if is_connect(spark) or _has_context() else None
+
+
+def _has_context() -> bool:
+    return bool(getattr(getattr(pyspark, "SparkContext", None), "_active_spark_context", None))
+
+
+def _start(conf: Mapping[str, object]) -> SparkSession:
     settings = {
         name: str(value).lower() if isinstance(value, bool) else str(value)
-        for name, value in (conf or {}).items()
+        for name, value in conf.items()
     }
-    submitted = os.environ.get("PYSPARK_SUBMIT_ARGS", "")
-    launched = "PYSPARK_GATEWAY_PORT" in os.environ or "--master" in submitted
-    remote = settings.get("spark.remote", os.environ.get("SPARK_REMOTE"))
-    if not launched and (remote or settings.get("spark.master", "local")).startswith("local"):
-        _prepare_local_launch()
-        settings = _local_settings() | (_LOCAL_CONNECT if remote else _LOCAL_MASTER) | settings
+    if "PYSPARK_GATEWAY_PORT" not in os.environ and not _has_context():
+        chosen = launch_settings() | settings
+        remote = chosen.get("spark.remote")
+        if remote:  # PySpark picks its client before any launcher has read a file
+            settings["spark.remote"] = remote
+        if (remote or chosen.get("spark.master", "local")).startswith("local"):
+            _prepare_local_launch()
+            tuned = _local_settings() | (_LOCAL_CONNECT if remote else _LOCAL_MASTER)
+            settings |= {name: value for name, value in tuned.items() if name not in chosen}
     builder = SparkSession.builder
     for name, value in settings.items():
         builder = builder.config(name, value)
@@ -86,7 +110,7 @@ def _local_settings() -> dict[str, str]:
 
 
 def is_connect(spark: SparkSession) -> bool:
-    return type(spark).__module__.startswith("pyspark.sql.connect")
+    return any(kind.__module__.startswith("pyspark.sql.connect") for kind in type(spark).__mro__)
 
 
 def runs_here(spark: SparkSession) -> bool:
