@@ -131,7 +131,7 @@ def _add_inputs(group: Any, command: str) -> None:
         return
     for side in ("left", "right"):
         group.add_argument(
-            f"--{side}-on", type=_names, metavar="COLUMN|X,Y", help=f"{side} geometry"
+            f"--{side}-on", type=_names, metavar="COLUMN|X,Y", help=f"{side} geometry to match by"
         )
         group.add_argument(f"--{side}-crs", metavar="CRS", help=f"CRS of the {side} geometry")
         group.add_argument(f"--{side}-layer", metavar="NAME", help="layer of a GeoPackage")
@@ -205,7 +205,9 @@ def _add_output(group: Any, command: str) -> None:
     group.add_argument("--overwrite", help="short for --write-mode overwrite", **_SWITCH)
     group.add_argument("--drop-partitions", help="let overwrite drop other partitions", **_SWITCH)
     group.add_argument("--partition-by", help="columns that name folders", **_LISTING)
-    group.add_argument("--cluster", help="sort the rows by place", **_SWITCH)
+    group.add_argument(
+        "--cluster", help="sort the rows by place", action=argparse.BooleanOptionalAction
+    )
     group.add_argument("--encoding", metavar="NAME", help="wkb, geoarrow")
     if command != "index":
         group.add_argument("--limit", type=int, help="without -o, most rows to print (1000)")

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from sparkgeo import api
 from sparkgeo.cli.arguments import ONE_INPUT, parse_aggs, parse_box
 from sparkgeo.cli.catalog import save_as_table
-from sparkgeo.cli.inputs import read_inputs, read_one
+from sparkgeo.cli.inputs import Input, read_inputs, read_one
 from sparkgeo.cli.report import RunReport
 from sparkgeo.cli.terminal import table_text
 from sparkgeo.errors import CheckFailedError
@@ -60,16 +60,19 @@ def prepare_command(given: dict[str, Any], report: RunReport) -> Callable[[Spark
                 raise CheckFailedError("; ".join(verdict.problems), str(verdict))
             return str(verdict)
         if command in ONE_INPUT:
-            inputs = {"input": read_one(spark, given)}
-            result = _transformed(inputs["input"], given, options)
+            inputs = {"input": Input(read_one(spark, given))}
+            result = _transformed(inputs["input"].df, given, options)
         else:
             inputs = dict(zip(("left", "right"), read_inputs(spark, given), strict=False))
-            result = getattr(api, command)(*inputs.values(), **options)
+            frames = [each.df for each in inputs.values()]
+            for side, each in inputs.items():
+                options.update({f"{side}_on": each.on, f"{side}_crs": each.crs} if each.on else {})
+            result = getattr(api, command)(*frames, **options)
         if report.wanted:
-            for at, (name, df) in enumerate(inputs.items()):
-                report.count_input(name, df, is_first=not at)
+            for at, (name, each) in enumerate(inputs.items()):
+                report.count_input(name, each, is_first=not at)
             if command not in ONE_INPUT:
-                report.facts["unmatched"] = _unmatched(command, list(inputs.values()), options)
+                report.facts["unmatched"] = _unmatched(command, frames, options)
             report.check()
         if command == "profile":
             return str(result)

@@ -44,7 +44,8 @@ def read_config(
         if key in _POSITIONAL:
             options[key] = ",".join(texts)
         elif isinstance(value, bool):
-            flags += [flag] * value
+            # Clustering is the one switch that can be on unless it is turned off.
+            flags += [flag] if value else ["--no-cluster"] * (key == "cluster")
         else:
             flags += [f"{flag}={text}" for text in (texts if key == "agg" else [",".join(texts)])]
     try:

@@ -1,6 +1,7 @@
 """Opening a command's inputs."""
 
-from typing import Any
+import contextlib
+from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -9,6 +10,14 @@ from sparkgeo.io.read import read
 from sparkgeo.planning.options import as_names
 
 _GEOMETRY_OPTIONS = ("x", "y", "geometry", "crs")
+
+
+class Input(NamedTuple):
+    """`on` and `crs` are what a join takes as `left_on` and `left_crs`, or as the right's."""
+
+    df: DataFrame
+    on: list[str] | None = None
+    crs: str | None = None
 
 
 def _shared(given: dict[str, Any]) -> dict[str, Any]:
@@ -28,18 +37,21 @@ def read_one(spark: SparkSession, given: dict[str, Any]) -> DataFrame:
     )
 
 
-def read_inputs(spark: SparkSession, given: dict[str, Any]) -> tuple[DataFrame, ...]:
-    def read_side(side: str, choice: dict[str, Any]) -> DataFrame:
+def read_inputs(spark: SparkSession, given: dict[str, Any]) -> tuple[Input, ...]:
+    def read_side(side: str, choice: dict[str, Any]) -> Input:
         options = {"layer": given.get(f"{side}_layer"), **_shared(given), **choice}
-        if named := as_names(f"--{side}-on", given.get(f"{side}_on")):
-            if len(named) > 2:
-                raise InputError(f"--{side}-on takes one column, or X,Y.")
-            options |= {"geometry": None, "x": None, "y": None}
-            options |= {"geometry": named[0]} if len(named) == 1 else {"x": named[0], "y": named[1]}
-        options["crs"] = given.get(f"{side}_crs", options.get("crs"))
         if side == "left":
             options |= {"where": given.get("where"), "bbox": given.get("bbox")}
-        return read(spark, given[side], **options)
+        named, crs = as_names(f"--{side}-on", given.get(f"{side}_on")), given.get(f"{side}_crs")
+        if len(named) > 2:
+            raise InputError(f"--{side}-on takes one column, or X,Y.")
+        if named:
+            with contextlib.suppress(InputError):
+                return Input(read(spark, given[side], **options), named, crs)
+            # The input has no usable geometry of its own, so the named columns become that.
+            options |= {"geometry": None, "x": None, "y": None}
+            options |= {"geometry": named[0]} if len(named) == 1 else {"x": named[0], "y": named[1]}
+        return Input(read(spark, given[side], **options | {"crs": crs or options.get("crs")}))
 
     choice = {name: given[name] for name in _GEOMETRY_OPTIONS if name in given}
     if "right" not in given:

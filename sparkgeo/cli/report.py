@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from sparkgeo.cli.inputs import Input
 from sparkgeo.errors import CheckFailedError, InputError, bad_input_message, first_line
 from sparkgeo.execution.side import Side
 from sparkgeo.operators.audit import AUDIT_COUNTS, AuditRows
@@ -48,8 +48,8 @@ class RunReport(logging.Handler):
                 "plan", {label: text for label, text in plan.lines().items() if text}
             )
 
-    def count_input(self, name: str, df: DataFrame, is_first: bool) -> None:
-        side = Side(df, "table", None, None, "skip", as_chips=True)
+    def count_input(self, name: str, given: Input, is_first: bool) -> None:
+        side = Side(given.df, "table", given.on, given.crs, "skip", as_chips=True)
         count = AuditRows(side.columns.geometry, side.mark.layout, (), {})
         found = side.table.map([count.geometry], count, from_arrow_schema(AUDIT_COUNTS))
         totals = found.agg(*map(F.sum, ("rows", "empty", "unreadable", "invalid"))).collect()[0]
