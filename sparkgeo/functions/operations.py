@@ -28,12 +28,22 @@ from sparkgeo.geometry.reprojection import move_vertices, transformer
 
 _EIGHT, _MOST_VERTICES = np.array([8]), np.array([256])
 _DEEPEST_CUT = 60
+# With so many, a circle is within 4e-9 of its radius. So many edges are a gigabyte of WKB.
+_MOST_QUAD_SEGS, _MOST_BUFFER_EDGES = 10_000, 1 << 26
 
 
 @function("geometry")
 def ST_Buffer(geometry: Geometries, distance: Floats, quad_segs: Integers = _EIGHT) -> Geometries:
     """All within a planar distance, with so many edges to a quarter circle (8)."""
-    shapes = geometry.shapes
+    shapes, most = geometry.shapes, np.abs(quad_segs.astype(float)).max()
+    if most > _MOST_QUAD_SEGS:
+        raise InputError(f"ST_Buffer takes a quad_segs up to {_MOST_QUAD_SEGS:,}, not {most:,.0f}.")
+    if (edges := (4 * quad_segs * shapely.get_num_geometries(shapes)).sum()) > _MOST_BUFFER_EDGES:
+        raise InputError(
+            f"ST_Buffer would make {edges:,} edges in one batch, and the limit is "
+            f"{_MOST_BUFFER_EDGES:,}. Lower quad_segs, or Spark's setting "
+            "spark.sql.execution.arrow.maxRecordsPerBatch."
+        )
     return by_value(
         quad_segs,
         lambda rows, count: geometry.take(rows).like(
