@@ -76,7 +76,7 @@ class _Filled(NamedTuple):
     grids: Floats
     slots: Integers
     entries: Integers
-    finer: _Level
+    finer_grids: int
 
 
 def build_cell_tree(shapes: Shapes, threads: int = 1) -> CellTree:
@@ -91,12 +91,13 @@ def build_cell_tree(shapes: Shapes, threads: int = 1) -> CellTree:
     done: list[_Filled] = []
     parts, depth = [root], 0
 
-    def fill(part: _Level) -> _Filled:
+    def fill(part: _Level) -> tuple[_Filled, _Level]:
         cells = np.minimum(part.edges, _CELLS_IN_CACHE) if depth else np.array([root_cells])
         share = part.edges.sum() / sum(other.edges.sum() for other in parts)
         spare = int(max(room, 0) * share + part.first_run[-1] - part.first_run[0]) + len(cells)
         while True:
-            may_split = depth < _MOST_LEVELS and cells.max() > 1
+            # With room for so few cells, a level below would only repeat this one.
+            may_split = depth < _MOST_LEVELS and cells.mean() >= 4
             if filled := _fill_level(
                 shapes.xy, part, _lay_grids(part.box, cells), spare, may_split
             ):
@@ -106,9 +107,11 @@ def build_cell_tree(shapes: Shapes, threads: int = 1) -> CellTree:
     with ThreadPoolExecutor(threads) as pool:
         while parts:
             level = list(pool.map(fill, parts))
-            done, depth = done + level, depth + 1
-            room -= sum(len(filled.entries) for filled in level)
-            parts = [part for filled in level for part in _divided(filled.finer, threads)]
+            # Runs that are handed down take room too, as each will end as at least one entry.
+            room += sum(int(part.first_run[-1] - part.first_run[0]) for part in parts)
+            room -= sum(len(filled.entries) + len(finer.runs) for filled, finer in level)
+            done, depth = done + [filled for filled, _ in level], depth + 1
+            parts = [part for _, finer in level for part in _divided(finer, threads)]
     return _joined(root.box[0], done)
 
 
@@ -132,7 +135,7 @@ def _joined(box: Floats, parts: list[_Filled]) -> CellTree:
         part.grids[:, FIRST_SLOT] += slot
         _renumber(part.slots, part.entries, entry, grid, slots[slot:], entries[entry:])
         slot, entry = slot + len(part.slots), entry + len(part.entries)
-        grid += len(part.finer.box)
+        grid += part.finer_grids
     return CellTree(box, np.concatenate([part.grids for part in parts]), slots, entries)
 
 
@@ -177,8 +180,8 @@ def _lay_grids(boxes: Floats, cells: Integers) -> Floats:
 
 def _fill_level(
     xy: Floats, level: _Level, grids: Floats, room: int, may_split: bool
-) -> _Filled | None:
-    """Return None if the entries exceed `room`."""
+) -> tuple[_Filled, _Level] | None:
+    """Return the filled grids and the level below them, or None if the entries exceed `room`."""
     cells = (grids[:, COLUMNS] * grids[:, ROWS]).astype(np.int64)
     most, total = int(cells.max()), int(cells.sum())
     # Untouched pages cost nothing, so every buffer is sized for the worst case.
@@ -201,13 +204,11 @@ def _fill_level(
     used, split = _fill_grids(xy, level, grids, scratch, ordered, crowded, slots, entries, finer)
     if used == OVERFLOW:
         return None
-    runs = finer.runs[: finer.first_run[split]]
-    return _Filled(
-        grids,
-        slots,
-        entries[:used],
-        _Level(finer.box[:split], finer.edges[:split], finer.first_run, runs),
-    )
+    # A slice would hold on to the whole buffer, whose pages may have been used before.
+    entries.resize((used, 4), refcheck=False)
+    finer.runs.resize((finer.first_run[split], 4), refcheck=False)
+    below = _Level(finer.box[:split], finer.edges[:split], finer.first_run, finer.runs)
+    return _Filled(grids, slots, entries, split), below
 
 
 @kernel
