@@ -1,7 +1,6 @@
 """Each engine's way to run a workload, from file paths to an Arrow table of id, count and fares."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -14,14 +13,10 @@ def sparkgeo() -> Engine:
     from pyspark.sql import functions as F
 
     import sparkgeo as sg
-    from sparkgeo.execution.shipping import parcel_folder
 
     spark = sg.session()
 
     def run(workload: Workload, left: str, right: str) -> pa.Table:
-        # No run may reuse the index file of the one before.
-        for parcel in Path(parcel_folder().name).iterdir():
-            parcel.unlink()
         options = {"predicate": workload.predicate, "strategy": workload.strategy}
         zones = sg.read(spark, right)
         if workload.call == "nearest":

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -34,11 +34,17 @@ class Broadcast(Strategy):
     cell_join: CellJoin | None = None
 
     def __init__(
-        self, probe: Side, indexed: Side, query: Query, plan: Plan, built: IndexedRows
+        self,
+        probe: Side,
+        indexed: Side,
+        query: Query,
+        plan: Plan,
+        built: IndexedRows,
+        for_points: bool,
     ) -> None:
         super().__init__(probe, indexed, query, plan)
         spark = probe.table.spark
-        self._parcel = parcel = ship(spark, built)
+        self._parcel = parcel = ship(spark, built, partial(query.rebuild, built.rows, for_points))
         types = indexed.table.types(query.indexed.values)
         values = built.rows.select(list(types))
         inline = DriverRows.as_inline(values)
@@ -62,16 +68,18 @@ class Broadcast(Strategy):
 
         return self.probe.table.map(query.probe.names, search_task, output)
 
-    def match_lists(self, every_row: bool) -> list[tuple[DataFrame, Column]]:
+    def match_lists(
+        self, every_row: bool, lists: _Lists = match_lists
+    ) -> list[tuple[DataFrame, Column]]:
         """Return frames that share out the probe rows, each with its column of matching KEYs.
 
         Unless `every_row`, rows that match nothing may be left out.
         """
         if self.cell_join:
             # Only border rows come to the test, and their cells have nothing more to tell.
-            test = self._each_batch(replace(self.query, mode="auto", grid=None), match_lists)
+            test = self._each_batch(replace(self.query, mode="auto", grid=None), lists)
             return self.cell_join.match_lists(self.query.probe.names, test, every_row)
-        return [self._listed(match_lists, MATCH_LIST)]
+        return [self._listed(lists, MATCH_LIST)]
 
     def _each_batch(self, query: Query, lists: _Lists) -> Compute:
         parcel = self._parcel

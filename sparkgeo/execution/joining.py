@@ -20,7 +20,15 @@ from sparkgeo.execution.side import Side
 from sparkgeo.execution.sources import Pipeline
 from sparkgeo.execution.strategy import Strategy
 from sparkgeo.operators.batches import Stage
-from sparkgeo.operators.join import INDEXED_ROW, KEY, MATCHED, Alone, JoinRows, Keep
+from sparkgeo.operators.join import (
+    INDEXED_ROW,
+    KEY,
+    MATCHED,
+    Alone,
+    JoinRows,
+    Keep,
+    some_match_lists,
+)
 from sparkgeo.operators.nearest import NearestRows
 from sparkgeo.operators.overlap import overlap_type
 
@@ -149,7 +157,7 @@ def _through_match_lists(strategy: Broadcast, keep: Keep) -> DataFrame:
     matched, values = keep.probe == "matched", strategy.query.probe.values
     parts = (
         rows.where(F.size(keys) > 0 if matched else F.size(keys) == 0).select(*values)
-        for rows, keys in strategy.match_lists(every_row=not matched)
+        for rows, keys in strategy.match_lists(not matched, some_match_lists)
     )
     return reduce(union, parts)
 

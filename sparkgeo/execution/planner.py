@@ -24,7 +24,6 @@ from sparkgeo.grids.qr import QRGrid
 from sparkgeo.operators.batches import one_batch
 from sparkgeo.operators.cell_table import settle_cells
 from sparkgeo.operators.indexing import index_rows
-from sparkgeo.operators.matcher import Matcher
 from sparkgeo.planning.coordinates import require_comparable
 from sparkgeo.planning.goal import Goal
 from sparkgeo.planning.options import JoinOptions
@@ -166,17 +165,15 @@ def _broadcast(
         goal.first_only,
         goal.near,
     )
-    built = query.adapt(built)
+    built = query.prepare(built, probe_points, os.cpu_count() or 1)
     if built.near:
         built.near.oddities.report(indexed.columns.reader.label)
-    if not query.by_distance:
-        Matcher(built.index, query.rule).prepare(probe_points, os.cpu_count() or 1)
     reason = (
         f"the {indexed.name} side is the cheapest that fits in memory ({describe_sizes(sizes)})"
     )
     skipped = skip_far_rows(probe, index.layer.shapes.box, indexed, options, goal)
     plan = replace(plan, strategy="broadcast", reason=reason, skipped=skipped)
-    strategy = Broadcast(probe, indexed, query, plan, built)
+    strategy = Broadcast(probe, indexed, query, plan, built, probe_points)
     if (
         query.grid
         and not (query.probe.keys or query.near or goal.overlaps)

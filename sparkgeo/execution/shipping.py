@@ -1,114 +1,123 @@
-"""The one way that an index or a table gets from the driver to the workers."""
+"""The one way that an index or a table gets from the driver to the workers.
 
-import functools
-import mmap
+Spark carries only the means to rebuild it, and keeps that for as long as a plan refers to it.
+The thing itself, often ten times larger, lies in each machine's bounded cache.
+"""
+
+import hashlib
+import io
+import os
 import pickle
 import tempfile
 import threading
 import uuid
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
-import numpy as np
 from pyspark.sql import SparkSession
 
+from sparkgeo.execution.mapped_cache import MappedCache, Packed, unpack
 from sparkgeo.execution.session import is_connect, runs_here
 
 Content = TypeVar("Content")
 
-# Smaller contents ride in the task's closure; Spark warns about closures from 1 MB.
+# Smaller things ride in the task's closure; Spark warns about closures from 1 MB.
 _INLINE_BYTES = 256 << 10
-_ALIGNMENT = 64
-_CHUNK_BYTES = 4 << 20
+_CACHE_FOLDER = "sparkgeo-cache"
 
 _sent: "weakref.WeakKeyDictionary[SparkSession, set[str]]" = weakref.WeakKeyDictionary()
 _sending = threading.Lock()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parcel(Generic[Content]):
-    """A pickle whose arrays lie at `spans` in `body`: bytes, a local path or a Spark file."""
+    """`body` is the content or, if that has a `name` in the cache, the function that rebuilds it.
 
-    skeleton: bytes
-    spans: list[tuple[int, int]]
-    body: bytes | Path | str
+    It is held as bytes, as the name of a Spark Connect artifact, or as a Spark broadcast.
+    """
+
+    body: Any
+    name: str | None = None
+    # The driver's cache, if tasks can see it.
+    cache: MappedCache | None = None
 
     def open(self) -> Content:
-        """Return the content. Its arrays are mapped, so a machine's workers share one copy."""
+        """Return the content. Its arrays are mapped, so an executor's workers share one copy."""
+        if self.name is None:
+            return cast(Content, self._fetch())
+        # Spark gives each worker its executor's scratch folders, and removes them at the end.
+        scratch = os.environ.get("SPARK_LOCAL_DIRS", tempfile.gettempdir()).split(",")[0]
+        cache = self.cache or MappedCache(Path(scratch, _CACHE_FOLDER))
+        return cast(Content, cache.get(self.name, lambda: self._fetch()()))
+
+    def _fetch(self) -> Any:
         if isinstance(self.body, bytes):
-            memory = memoryview(bytearray(self.body))
-        else:
-            with _local_path(self.body).open("rb") as file:
-                memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-        content: Content = pickle.loads(self.skeleton, buffers=[memory[a:b] for a, b in self.spans])
-        return content
+            return unpack(memoryview(bytearray(self.body)))
+        if isinstance(self.body, str):
+            return pickle.loads(Path(_spark_files().get(self.body)).read_bytes())
+        return self.body.value
 
 
-def _local_path(body: Path | str) -> Path:
+def ship(
+    spark: SparkSession, content: Content, rebuild: Callable[[], Content] | None = None
+) -> Parcel[Content]:
+    """`rebuild` makes the same content from less. It must pickle, as a `partial` does."""
+    packed = Packed(content)
+    if packed.size <= _INLINE_BYTES:
+        return Parcel(_as_bytes(packed))
+    name, cache = uuid.uuid4().hex, None
+    if runs_here(spark):
+        cache = MappedCache(Path(_spark_files().getRootDirectory(), _CACHE_FOLDER))
+        cache.put(name, packed)
+    rebuild = rebuild or partial(_itself, content)
+    if (small := Packed(rebuild)).size <= _INLINE_BYTES:
+        return Parcel(_as_bytes(small), name, cache)
+    return Parcel((_artifact if is_connect(spark) else _broadcast)(spark, rebuild), name, cache)
+
+
+def _itself(content: Content) -> Content:
+    return content
+
+
+def _as_bytes(packed: Packed) -> bytes:
+    packed.write(body := io.BytesIO())
+    return body.getvalue()
+
+
+def _spark_files() -> Any:
     from pyspark import SparkFiles  # absent from the Connect-only client
 
-    return body if isinstance(body, Path) else Path(SparkFiles.get(body))
+    return SparkFiles
 
 
-def ship(spark: SparkSession, content: Content) -> Parcel[Content]:
-    buffers: list[pickle.PickleBuffer] = []
-    skeleton = pickle.dumps(content, protocol=5, buffer_callback=buffers.append)
-    pieces: list[tuple[int, memoryview]] = []
-    placed: dict[tuple[int, int], tuple[int, int]] = {}
-    spans, size = [], 0
-    for view in (buffer.raw() for buffer in buffers):
-        # An index and its table share the WKB, which is sent once.
-        identity = np.frombuffer(view, np.uint8).ctypes.data, len(view)
-        if identity not in placed:
-            placed[identity] = size, size + len(view)
-            pieces.append((size, view.cast("B")))
-            size += len(view) + -len(view) % _ALIGNMENT
-        spans.append(placed[identity])
-    if size <= _INLINE_BYTES:
-        body = bytearray(size)
-        for offset, view in pieces:
-            body[offset : offset + len(view)] = view
-        return Parcel(skeleton, spans, bytes(body))
-    path = _store(pieces, size)
-    if runs_here(spark):
-        return Parcel(skeleton, spans, path)
+def _broadcast(spark: SparkSession, value: object) -> Any:
+    """Unlike a file from `addFile`, a broadcast is fetched only by the jobs that use it."""
+    context: Any = spark.sparkContext
+    if folder := getattr(context, "_temp_dir", None):
+        Path(folder).mkdir(0o700, parents=True, exist_ok=True)  # it may have been swept
+    if runs_here(spark) and not getattr(context, "_encryption_enabled", True):
+        # Local tasks read a broadcast's own file. Filling that afterwards spares the JVM a
+        # compressed copy on its heap, which no other machine would ever ask for.
+        broadcast = context.broadcast(None)
+        if path := getattr(broadcast, "_path", None):
+            with Path(path).open("wb") as file:
+                pickle.dump(value, file, protocol=5)
+            return broadcast
+    return context.broadcast(value)
+
+
+def _artifact(spark: SparkSession, value: object) -> str:
+    """The server keeps an artifact until the session ends, so equal ones are sent once."""
+    body = pickle.dumps(value, protocol=5)
+    name = f"sparkgeo-{hashlib.sha256(body).hexdigest()}.bin"
     with _sending:
-        if path.name not in _sent.setdefault(spark, set()):
-            if is_connect(spark):
-                spark.addArtifacts(str(path), file=True)
-            else:
-                spark.sparkContext.addFile(str(path))
-            _sent[spark].add(path.name)
-    return Parcel(skeleton, spans, path.name)
-
-
-@functools.cache
-def parcel_folder() -> "tempfile.TemporaryDirectory[str]":
-    """Plans in the JVM may outlive every Python object, so parcels stay until the process ends."""
-    return tempfile.TemporaryDirectory(prefix="sparkgeo-")
-
-
-def _store(pieces: list[tuple[int, memoryview]], size: int) -> Path:
-    """Return a file of this content, reusing an equal one so that repeats take no more disk."""
-    chunks = [
-        (offset + start, np.frombuffer(view[start : start + _CHUNK_BYTES], np.uint8))
-        for offset, view in pieces
-        for start in range(0, len(view), _CHUNK_BYTES)
-    ]
-    folder = Path(parcel_folder().name)
-    for path in folder.glob(f"sparkgeo-{size}-*.bin"):
-        stored = np.memmap(path, np.uint8, "r")
-        if all(
-            np.array_equal(stored[offset : offset + len(chunk)], chunk) for offset, chunk in chunks
-        ):
-            return path
-
-    draft = folder / f"sparkgeo-{size}-{uuid.uuid4().hex}"
-    with draft.open("wb") as file:
-        file.truncate(size)
-        for offset, chunk in chunks:
-            file.seek(offset)
-            file.write(chunk.data)
-    return draft.rename(draft.with_suffix(".bin"))
+        if name not in _sent.setdefault(spark, set()):
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, name).write_bytes(body)
+                spark.addArtifacts(str(Path(folder, name)), file=True)
+            _sent[spark].add(name)
+    return name

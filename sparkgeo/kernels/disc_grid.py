@@ -97,9 +97,12 @@ def find_discs(
     found_point: Integers,
     found_disc: Integers,
 ) -> tuple[int, int, int]:
-    """As `find_neighbours` with no k. `centres` are the discs' x and y."""
+    """As `find_neighbours` with no k. `centres` are the discs' x and y.
+
+    It also returns after many tests that found little, so that the caller can turn to a tree.
+    """
     row, count, tested, entries, last = start, 0, 0, grid.entries, len(xs) - 1
-    while row <= last and count < wanted:
+    while row <= last and count < wanted and tested < 4 * wanted:
         prefetch(grid.first, _cell(grid, xs[min(row + 8, last)], ys[min(row + 8, last)]))
         prefetch(entries, grid.first[_cell(grid, xs[min(row + 4, last)], ys[min(row + 4, last)])])
         x, y = xs[row], ys[row]

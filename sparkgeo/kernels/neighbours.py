@@ -1,10 +1,14 @@
 """For each probe, the indexed shapes within a distance, or the k nearest."""
 
 import math
+from enum import IntEnum
+from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sparkgeo.arrays import Floats, Integers
-from sparkgeo.kernels.box_tree import RTree
+from sparkgeo.kernels.box_tree import BoxTree, RTree
 from sparkgeo.kernels.distance import reach, shape_distance
 from sparkgeo.kernels.ellipsoid import Earth, longest_rival
 from sparkgeo.kernels.intrinsics import stack_floats, stack_integers
@@ -12,9 +16,29 @@ from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.shapes import NOTHING
 from sparkgeo.kernels.solids import Solids, box3_at, leaf_box3
 from sparkgeo.kernels.space import dot
-from sparkgeo.kernels.walk import DONE, WALK_FLOATS, WALK_INTEGERS, Box3, next_near, start_walk
+from sparkgeo.kernels.walk import (
+    DONE,
+    WALK_FLOATS,
+    WALK_INTEGERS,
+    Box3,
+    next_lowest,
+    next_near,
+    start_walk,
+)
 
 _PENDING = 32
+# So many neighbours are kept in order as they come. More are sorted each time that they double.
+_FEW = 32
+NO_ITEM = 2**31 - 1
+
+
+class Need(IntEnum):
+    """The pairs that a caller cannot do without. It may be given more."""
+
+    ALL = 0
+    FIRST = 1  # for each probe row, the pair with the lowest indexed row
+    EACH_PROBE = 2  # any one pair of each probe row
+    EACH_INDEXED = 3  # any one pair of each indexed row, over all the probe rows
 
 
 class Neighbours(NamedTuple):
@@ -62,12 +86,10 @@ def find_neighbours(
     a, row, count, tested = probes.solids, start, 0, 0
     while row < len(probes.radii) and count < wanted:
         radius, first, box = probes.radii[row], count, box3_at(a.box, row)
-        if a.shapes.kind[row] == NOTHING or not (
-            radius >= 0 and probes.firsts[row] < probes.stops[row]
-        ):
+        if not _looks(probes, row):
             row += 1
             continue
-        cutoff, limit, leaf = radius, reach(earth, radius, box), 0
+        cutoff, limit, leaf, due = radius, reach(earth, radius, box), 0, k
         start_walk(tree.tree, probes.firsts[row], probes.stops[row], box, limit, state, gaps)
         while leaf != DONE:
             # Boxes alone rule out most of those that a walk meets early, so they go first.
@@ -93,15 +115,128 @@ def find_neighbours(
                 cutoff, enough = (cutoff, 0.0) if k else (most, most)
                 near = shape_distance(earth, a, row, indexed, item, cutoff, enough, most)
                 if near[0] <= cutoff:
-                    _insert(found, first if k else count, count, item, near)
+                    _insert(
+                        found, first if k and count - first < _FEW else count, count, item, near
+                    )
                     found.probe[count], count = row - start, count + 1
-                    if k and count - first >= k:
+                    if k and count - first >= due:
+                        count = _keep_nearest(found, first, count, k, all_ties)
                         cutoff = found.distance[first + k - 1]
                         limit = min(limit, reach(earth, cutoff, box))
-                        if not all_ties or found.distance[count - 1] > cutoff:
-                            count = first + k
+                        due = count - first + (1 if count - first < _FEW else count - first)
+        if k and count - first > _FEW:
+            count = _keep_nearest(found, first, count, k, all_ties)
         row += 1
     return row, count, tested
+
+
+@kernel
+def find_some(
+    earth: Earth,
+    probes: Probes,
+    start: int,
+    indexed: Solids,
+    tree: RTree,
+    indexed_radii: Floats,
+    need: int,
+    lowest: Integers,
+    wanted: int,
+    found: Neighbours,
+) -> tuple[int, int, int]:
+    """As `find_neighbours` with no k, but list only the pairs that a `Need` asks for.
+
+    `lowest` comes from `lowest_items`. For EACH_INDEXED, the items found are struck off it.
+    """
+    state, gaps = stack_integers(WALK_INTEGERS), stack_floats(WALK_FLOATS)
+    a, row, count, tested = probes.solids, start, 0, 0
+    while row < len(probes.radii) and count < wanted:
+        if _looks(probes, row):
+            radius, first, box = probes.radii[row], count, box3_at(a.box, row)
+            limit, below = reach(earth, radius, box), NO_ITEM
+            start_walk(tree.tree, probes.firsts[row], probes.stops[row], box, limit, state, gaps)
+            while below:
+                leaf = next_lowest(tree.tree, lowest, below, box, limit, state, gaps)
+                if leaf == DONE:
+                    break
+                item, tested = tree.item[leaf], tested + 1
+                most = radius + indexed_radii[item]
+                if shape_distance(earth, a, row, indexed, item, most, most, most)[0] <= most:
+                    if need == Need.EACH_INDEXED:
+                        _strike_off(tree.tree, lowest, leaf)
+                    else:
+                        count, below = first, item if need == Need.FIRST else 0
+                    found.probe[count], found.indexed[count], count = row - start, item, count + 1
+        row += 1
+    return row, count, tested
+
+
+def lowest_items(index: RTree) -> Integers:
+    """Return the lowest item under each of the tree's boxes, in the tree's groups of eight."""
+    lowest, items = np.full(index.tree.groups[:, 0].shape, NO_ITEM, np.int32), index.item
+    for first, stop in pairwise(index.tree.first_group):
+        lowest[first:stop].reshape(-1)[: len(items)] = items
+        items = lowest[first:stop].min(axis=1)
+    return lowest
+
+
+@helper
+def _strike_off(tree: BoxTree, lowest: Integers, node: int) -> None:
+    least = NO_ITEM
+    for level in range(len(tree.first_group) - 1):
+        group = tree.first_group[level] + (node >> 3)
+        lowest[group, node & 7], node = least, node >> 3
+        for lane in range(8):
+            least = min(least, lowest[group, lane])
+
+
+@helper
+def _looks(probes: Probes, row: int) -> bool:
+    somewhere: bool = probes.radii[row] >= 0 and probes.firsts[row] < probes.stops[row]
+    return somewhere and probes.solids.shapes.kind[row] != NOTHING
+
+
+@helper
+def _keep_nearest(found: Neighbours, first: int, stop: int, k: int, all_ties: bool) -> int:
+    """Put a row's pairs in order, and return the end of those to keep."""
+    if stop - first > _FEW:
+        _heap_sort(found, first, stop - first)
+    end = min(first + k, stop)
+    while all_ties and end < stop and found.distance[end] == found.distance[end - 1]:
+        end += 1
+    return end
+
+
+@kernel
+def _heap_sort(found: Neighbours, first: int, size: int) -> None:
+    for root in range(size // 2 - 1, -1, -1):
+        _sift_down(found, first, root, size)
+    for last in range(size - 1, 0, -1):
+        _swap(found, first, first + last)
+        _sift_down(found, first, 0, last)
+
+
+@helper
+def _sift_down(found: Neighbours, first: int, node: int, size: int) -> None:
+    while 2 * node + 1 < size:
+        child = 2 * node + 1
+        if child + 1 < size and _precedes(found, first + child, first + child + 1):
+            child += 1
+        if not _precedes(found, first + node, first + child):
+            return
+        _swap(found, first + node, first + child)
+        node = child
+
+
+@helper
+def _precedes(found: Neighbours, i: int, j: int) -> bool:
+    return (found.distance[i], found.indexed[i]) < (found.distance[j], found.indexed[j])
+
+
+@helper
+def _swap(found: Neighbours, i: int, j: int) -> None:
+    found.indexed[i], found.indexed[j] = found.indexed[j], found.indexed[i]
+    for values in (found.distance, found.x, found.y):
+        values[i], values[j] = values[j], values[i]
 
 
 @helper

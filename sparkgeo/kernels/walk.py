@@ -1,7 +1,8 @@
-"""Visiting the leaves of a tree in space, nearest branch first, under a limit that may shrink."""
+"""Visiting the leaves of a tree in space, best branch first, under a limit that may shrink."""
 
 from typing import Any
 
+from sparkgeo.arrays import Integers
 from sparkgeo.kernels.box_tree import BoxTree
 from sparkgeo.kernels.intrinsics import boxes_near, trailing_zeros
 from sparkgeo.kernels.jit import helper
@@ -49,6 +50,33 @@ def next_near(tree: BoxTree, box: Box3, limit: float, state: Any, gaps: Any) -> 
             return node
         level -= 1
         _enter(tree, level, node, box, limit, state, gaps)
+    return DONE
+
+
+@helper
+def next_lowest(
+    tree: BoxTree, lowest: Integers, below: int, box: Box3, limit: float, state: Any, gaps: Any
+) -> int:
+    """As `next_near` with a fixed limit, but go by the boxes' `lowest`, if it is under `below`."""
+    level = state[_LEVEL]
+    while level <= state[_TOP]:
+        waiting = others = state[_LEVELS + 2 * level + 1]
+        group, lane, least = state[_LEVELS + 2 * level], DONE, below
+        while others:
+            other = trailing_zeros(others)
+            item = lowest[tree.first_group[level] + group, other]
+            lane, least = other if item < least else lane, min(item, least)
+            others &= others - 1
+        if lane == DONE:
+            level += 1
+            continue
+        state[_LEVELS + 2 * level + 1] = waiting & ~(1 << lane)
+        node: int = 8 * group + lane
+        if level == 0:
+            state[_LEVEL] = 0
+            return node
+        level -= 1
+        _enter(tree, level, node, box, limit * limit, state, gaps)
     return DONE
 
 

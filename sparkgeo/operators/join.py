@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkgeo.arrays import Flags, Integers
+from sparkgeo.kernels.neighbours import Need
 from sparkgeo.operators.batches import (
     BATCH_BYTES,
     Batches,
@@ -36,6 +37,12 @@ class Keep(NamedTuple):
 
     def swapped(self) -> "Keep":
         return Keep(self.pairs, self.indexed, self.probe)
+
+    @property
+    def need(self) -> Need:
+        if self.pairs or (self.probe and self.indexed):
+            return Need.ALL
+        return Need.EACH_PROBE if self.probe else Need.EACH_INDEXED
 
 
 # With the left side as the probe.
@@ -76,7 +83,7 @@ class JoinRows:
         indexed = Values(search.rows, query.indexed.values, self.schema)
         indexed_matched = np.zeros(len(search.rows), bool)
         for batch in batches:
-            for part, pairs in search.chunks(batch):
+            for part, pairs in search.chunks(batch, keep.need):
                 if keep.indexed:
                     indexed_matched[pairs.indexed] = True
                 if keep.pairs or keep.probe:
@@ -134,7 +141,12 @@ def _settled(wanted: Alone, matched: Flags, copies: Copies) -> Flags:
     return ~copies.shared & (matched if wanted == "matched" else ~matched)
 
 
-def match_lists(search: Search, batch: pa.RecordBatch) -> Iterator[pa.Array]:
+def match_lists(search: Search, batch: pa.RecordBatch, need: Need = Need.ALL) -> Iterator[pa.Array]:
     """Yield, for each probe row in turn, the list of the indexed rows that it matches."""
-    for part, pairs in search.chunks(batch):
+    for part, pairs in search.chunks(batch, need):
         yield pa.ListArray.from_arrays(*pairs.by_probe(len(part)))
+
+
+def some_match_lists(search: Search, batch: pa.RecordBatch) -> Iterator[pa.Array]:
+    """As `match_lists`, for a caller that asks only whether each list is empty."""
+    return match_lists(search, batch, Need.EACH_PROBE)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from sparkgeo.arrays import Flags, Integers, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import binary_array
+from sparkgeo.kernels.neighbours import Need
 from sparkgeo.kernels.pairs import mark_owned
 from sparkgeo.operators.blocks import PARTITIONS
 from sparkgeo.operators.columns import Columns
@@ -26,7 +27,7 @@ class PartitionSearch(Search):
         super().__init__(query, indexed)
         self.here, self._probe_copies_expected = here, probe_copies_expected
 
-    def admit(self, batch: pa.RecordBatch, pairs: Pairs) -> Pairs:
+    def admit(self, batch: pa.RecordBatch, pairs: Pairs, need: Need = Need.ALL) -> Pairs:
         ours, theirs = _lists(batch), _lists(self.rows)
         if ours[0][-1] > ours[0][0]:
             if not self._probe_copies_expected:
@@ -35,9 +36,11 @@ class PartitionSearch(Search):
                     "join, tag takes only points, and a file that declares only points must hold "
                     "only points. Use sg.join, or correct the file's metadata."
                 )
-            owned = np.empty(len(pairs.probe), bool)
-            mark_owned(*ours, pairs.probe, *theirs, pairs.indexed, self.here, owned)
-            pairs = pairs.keep(owned)
+            # A pair that only shows a row to have a match counts wherever it is found.
+            if need == Need.ALL:
+                owned = np.empty(len(pairs.probe), bool)
+                mark_owned(*ours, pairs.probe, *theirs, pairs.indexed, self.here, owned)
+                pairs = pairs.keep(owned)
         return super().admit(batch, pairs)
 
     def probe_copies(self, batch: pa.RecordBatch) -> Copies:

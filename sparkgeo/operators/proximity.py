@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,14 @@ from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.kernels.box_tree import RTree, hilbert_order, tree_over
 from sparkgeo.kernels.disc_grid import DiscGrid, build_disc_grid, find_discs
-from sparkgeo.kernels.neighbours import Neighbours, Probes, find_neighbours
+from sparkgeo.kernels.neighbours import (
+    Need,
+    Neighbours,
+    Probes,
+    find_neighbours,
+    find_some,
+    lowest_items,
+)
 from sparkgeo.kernels.shapes import NOTHING, POINT
 from sparkgeo.kernels.solids import Solids
 from sparkgeo.operators.columns import Columns
@@ -25,6 +33,8 @@ from sparkgeo.operators.groups import Groups, number_rows, rows_alike
 log = logging.getLogger("sparkgeo")
 
 _PAIRS_PER_CHUNK = 1 << 18
+# The disc grid is given up once it makes so many tests for each row and each pair that is needed.
+_WASTEFUL_TESTS = 200
 
 
 @dataclass(frozen=True)
@@ -106,7 +116,7 @@ class NearIndex:
         metric, oddities = rule.metric, Oddities()
         layer = Layer.of(oddities.place(metric, layer, columns.crs))
         solids, radii = metric.solids(layer), rule.radii(rows, columns, 0)
-        groups = Groups.of([rows[key] for key in columns.keys if rule.k], len(rows))
+        groups = Groups.of([rows[key] for key in columns.keys], len(rows))
         items: Integers = np.flatnonzero(
             (layer.shapes.kind != NOTHING) & (radii >= 0) & (groups.codes >= 0)
         )
@@ -119,7 +129,8 @@ class NearIndex:
         if columns.distance:
             boxes = boxes + (radii[:, None] * (1 + 2e-6)) * np.repeat([-1, 1], 3)
         discs = None
-        if not rule.k and layer.holds_only(POINT) and (rule.distance or columns.distance):
+        by_distance_alone = not (rule.k or columns.keys) and (rule.distance or columns.distance)
+        if by_distance_alone and layer.holds_only(POINT):
             reaches = radii + rule.radius
             covering = metric.grown(layer.shapes.box, reaches)
             discs = build_disc_grid(*covering, solids.box, reaches, metric.on_ground)
@@ -147,11 +158,17 @@ class NearSearch:
         self.oddities, self.tested, self.invalid_rows = Oddities(), 0, 0
         room = _PAIRS_PER_CHUNK + len(rows) + 1
         self._found = Neighbours(*(np.empty(room, kind) for kind in "qqddd"))
-        self._reaches = index.radii + rule.radius
+        self._reaches, self._discs = index.radii + rule.radius, index.discs
 
-    def search(self, batch: pa.RecordBatch) -> Iterator[tuple[slice, Neighbours]]:
+    @cached_property
+    def _lowest(self) -> Integers:
+        return lowest_items(self._index.tree)
+
+    def search(
+        self, batch: pa.RecordBatch, need: Need = Need.ALL
+    ) -> Iterator[tuple[slice, Neighbours]]:
         """Yield consecutive runs of probe rows, each with its neighbours in order of row."""
-        return self.search_placed(batch, self._placed(batch))
+        return self.search_placed(batch, self._placed(batch), need)
 
     def search_along_curve(
         self, batch: pa.RecordBatch
@@ -170,30 +187,34 @@ class NearSearch:
         self.invalid_rows += geometries.invalid_rows if isinstance(geometries, Layer) else 0
         return self.oddities.place(self._rule.metric, geometries, self._probe.crs)
 
+    def _probes(self, batch: pa.RecordBatch, placed: Points | Layer) -> Probes:
+        index, rule = self._index, self._rule
+        groups = index.groups.find([batch[key] for key in self._probe.keys], len(batch))
+        firsts, stops = (np.where(groups < 0, 0, index.first_leaf[groups + n]) for n in (0, 1))
+        radii = rule.radii(batch, self._probe, rule.radius)
+        return Probes(rule.metric.solids(Layer.of(placed)), radii, firsts, stops)
+
     def search_placed(
-        self, batch: pa.RecordBatch, placed: Points | Layer
+        self, batch: pa.RecordBatch, placed: Points | Layer, need: Need = Need.ALL
     ) -> Iterator[tuple[slice, Neighbours]]:
         index, rule, earth = self._index, self._rule, self._rule.metric.earth
+        indexed, room = (index.solids, index.tree, index.radii), (_PAIRS_PER_CHUNK, self._found)
         probes, start = None, 0
-        if index.discs is None or isinstance(placed, Layer):
-            groups = index.groups.find([batch[k] for k in self._probe.keys if rule.k], len(batch))
-            firsts, stops = (np.where(groups < 0, 0, index.first_leaf[groups + n]) for n in (0, 1))
-            radii = rule.radii(batch, self._probe, rule.radius)
-            probes = Probes(rule.metric.solids(Layer.of(placed)), radii, firsts, stops)
         while start < len(batch):
-            if probes is None:
-                assert index.discs is not None and isinstance(placed, Points)
-                discs = index.discs, index.solids.shapes.box, self._reaches
+            if self._discs and isinstance(placed, Points):
+                discs = self._discs, index.solids.shapes.box, self._reaches
                 stop, count, tested = find_discs(
                     earth, *discs, *placed, start, _PAIRS_PER_CHUNK, *self._found[:2]
                 )
+                if tested > _WASTEFUL_TESTS * (stop - start + count * (need == Need.ALL)):
+                    self._discs = None
             else:
-                indexed, wanted = (
-                    (index.solids, index.tree, index.radii),
-                    (rule.sought, rule.all_ties),
-                )
-                stop, count, tested = find_neighbours(
-                    earth, probes, start, *indexed, *wanted, _PAIRS_PER_CHUNK, self._found
+                probes = probes or self._probes(batch, placed)
+                search = earth, probes, start, *indexed
+                stop, count, tested = (
+                    find_neighbours(*search, rule.sought, rule.all_ties, *room)
+                    if need == Need.ALL
+                    else find_some(*search, int(need), self._lowest, *room)
                 )
             self.tested += tested
             found = taken(self._found, slice(count))

@@ -12,12 +12,13 @@ import pyarrow as pa
 from sparkgeo.arrays import Flags, Integers
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.grids.base import Grid
+from sparkgeo.kernels.neighbours import Need
 from sparkgeo.kernels.shapes import AREA, POINT
 from sparkgeo.operators.batches import Batches
 from sparkgeo.operators.columns import Columns
 from sparkgeo.operators.groups import equal_values
 from sparkgeo.operators.index import Index
-from sparkgeo.operators.indexing import IndexedRows
+from sparkgeo.operators.indexing import IndexedRows, index_rows
 from sparkgeo.operators.matcher import Matcher, MatchRule, require_kind
 from sparkgeo.operators.overlap import Overlaps
 from sparkgeo.operators.pairs import Pairs
@@ -70,6 +71,17 @@ class Query:
             layer = Layer.of(self.grid.snap(layer.points()))
         return replace(indexed, index=Index(layer, indexed.index.crs))
 
+    def prepare(self, indexed: IndexedRows, for_points: bool, threads: int = 1) -> IndexedRows:
+        """Adapt the index, and build all that such probes will need, so that no task has to."""
+        indexed = self.adapt(indexed)
+        if not self.by_distance:
+            Matcher(indexed.index, self.rule).prepare(for_points, threads)
+        return indexed
+
+    def rebuild(self, rows: pa.RecordBatch, for_points: bool) -> IndexedRows:
+        """Return a prepared index again from its own rows, which keep their positions."""
+        return self.prepare(index_rows(rows, replace(self.indexed, order=())), for_points)
+
 
 class Copies(NamedTuple):
     """Which rows other tasks see as well, and for which of them this task is the home.
@@ -94,17 +106,21 @@ class Search:
             self.near = NearSearch(indexed.near, query.near, query.probe, indexed.rows)
         self.started = time.process_time()
 
-    def chunks(self, batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, Pairs]]:
-        """Yield consecutive slices of a probe batch, each with all of its pairs."""
-        for start, stop, pairs in self._matches(batch):
+    def chunks(
+        self, batch: pa.RecordBatch, need: Need = Need.ALL
+    ) -> Iterator[tuple[pa.RecordBatch, Pairs]]:
+        """Yield consecutive slices of a probe batch, each with at least the pairs in `need`."""
+        need = Need.FIRST if self.query.first_only else need
+        for start, stop, pairs in self._matches(batch, need):
             part = batch[start:stop]
-            pairs = self.admit(part, pairs)
+            pairs = self.admit(part, pairs, need)
             pairs = pairs.first_only(len(part)) if self.query.first_only else pairs
             yield part, pairs if self.query.by_distance else self._with_fallback(part, pairs)
 
-    def _matches(self, batch: pa.RecordBatch) -> Iterator[tuple[int, int, Pairs]]:
+    def _matches(self, batch: pa.RecordBatch, need: Need) -> Iterator[tuple[int, int, Pairs]]:
         if self.near and self.query.by_distance:
-            return ((at.start, at.stop, Pairs(*found[:2])) for at, found in self.near.search(batch))
+            chunks = self.near.search(batch, need)
+            return ((at.start, at.stop, Pairs(*found[:2])) for at, found in chunks)
         return self.matcher.match(batch[self.query.probe.geometry])
 
     def _with_fallback(self, batch: pa.RecordBatch, pairs: Pairs) -> Pairs:
@@ -124,7 +140,7 @@ class Search:
         if self.near:
             self.near.oddities.report(reader.label)
 
-    def admit(self, batch: pa.RecordBatch, pairs: Pairs) -> Pairs:
+    def admit(self, batch: pa.RecordBatch, pairs: Pairs, need: Need = Need.ALL) -> Pairs:
         for ours, theirs in zip(self.query.probe.keys, self.query.indexed.keys, strict=True):
             values = batch[ours].take(pairs.probe), self.rows[theirs].take(pairs.indexed)
             pairs = pairs.keep(equal_values(*values))
