@@ -20,7 +20,7 @@ from sparkgeo.execution.marks import Mark, demoted
 from sparkgeo.execution.planner import plan_join, resolve_sides
 from sparkgeo.execution.result_columns import Fields, restore
 from sparkgeo.execution.side import Side
-from sparkgeo.geometry.layer import Layer, shapely_to_wkb
+from sparkgeo.geometry.layer import shapely_to_wkb
 from sparkgeo.geometry.parts import of_dimension
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.operators.batches import Batches
@@ -106,7 +106,7 @@ def _difference(ours: Side, theirs: Side, settings: JoinOptions) -> DataFrame:
 
 
 def _unions(lists: pa.Array, reader: GeometryReader) -> np.ndarray:
-    members = Layer.of(reader.read(lists.flatten()))
+    members = reader.as_drawn(lists.flatten())
     shapes = members.to_shapely(np.arange(len(members)), on_invalid="fix")
     ends = np.cumsum(lists.value_lengths().fill_null(0).to_numpy())
     return np.array([shapely.union_all(group) for group in np.split(shapes, ends)[:-1]], object)
@@ -119,7 +119,7 @@ def _united(reader: GeometryReader, batches: Batches) -> Iterator[pa.Array]:
 def _erased(reader: GeometryReader, batches: Batches) -> Iterator[pa.Array]:
     """Yield, for each row, a list of what remains of it: one geometry or none."""
     for batch in batches:
-        layer = Layer.of(reader.read(batch[0]))
+        layer = reader.as_drawn(batch[0])
         shapes, erasers = (
             layer.to_shapely(np.arange(len(layer))),
             _unions(batch[1], GeometryReader("")),

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pyproj import Geod, Transformer
 
@@ -203,6 +203,8 @@ def test_nearest_points_on_the_ground(random, partitions):
 @given(seeds, st.sampled_from([1, 1, 2]))
 def test_ground_distance_to_a_line_is_within_a_centimetre_or_a_millionth(random, vertices):
     xy = awkward_places(random, vertices + 3)
+    # The oracle is planar, so no edge may jump across the map.
+    assume(np.abs(np.diff(xy[:, 0])).max() < 330)
     a, b = (
         shapely.Point(xy[0]) if vertices == 1 else shapely.LineString(xy[:2]),
         shapely.LineString(xy[-3:]),
@@ -247,12 +249,12 @@ def test_whatever_lies_in_a_wide_area_is_at_no_distance(random, plan):
     assert rows == oracle.brute_force(points, areas, "intersects")
 
 
-def test_a_shape_may_run_past_the_antimeridian_and_a_point_may_not():
+def test_a_shape_may_run_past_the_antimeridian_and_strays_match_nothing():
     points = shapely.points([(-179, 0), (181, 0), (-736, 0), (179, 95)])
     rows = join(
         points, [shapely.box(178, -1, 182, 1)], "dwithin", crs=(CRS, CRS), distance=1, unit="km"
     )
-    assert rows == [(0, 0)]
+    assert rows == [(0, 0), (1, 0)]
 
 
 def test_many_matches_come_in_bounded_chunks(monkeypatch):

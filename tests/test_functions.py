@@ -115,7 +115,7 @@ CASES = {
     "ST_Length": (length_of(1), A),
     "ST_Perimeter": (length_of(2), A),
     "ST_AreaSpheroid": (
-        lambda g: 0 if g.is_empty else GEOD.geometry_area_perimeter(shapely.orient_polygons(g))[0],
+        lambda g: 0 if g.is_empty else GEOD.geometry_area_perimeter(shapely.orient_polygons(g).segmentize(0.002))[0],
         POLYGONS,
     ),
     "ST_LengthSpheroid": (GEOD.geometry_length, [*LINES, shapely.MultiLineString(LINES[::2])]),

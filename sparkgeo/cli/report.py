@@ -50,7 +50,7 @@ class RunReport(logging.Handler):
 
     def count_input(self, name: str, given: Input, is_first: bool) -> None:
         side = Side(given.df, "table", given.on, given.crs, "skip", as_chips=True)
-        count = AuditRows(side.columns.geometry, side.mark.layout, (), {})
+        count = AuditRows(side.columns.geometry, side.mark.layout, (), {}, side.mark.crs)
         found = side.table.map([count.geometry], count, from_arrow_schema(AUDIT_COUNTS))
         totals = found.agg(*map(F.sum, ("rows", "empty", "unreadable", "invalid"))).collect()[0]
         rows, empty, unreadable, invalid = (total or 0 for total in totals)

@@ -16,6 +16,7 @@ from sparkgeo.execution.side import Side
 from sparkgeo.execution.strategy import Strategy
 from sparkgeo.operators.aggregate import COUNT, AggregateRows, state_name
 from sparkgeo.operators.join import KEY
+from sparkgeo.operators.overlap import SIZES
 from sparkgeo.operators.totals import state_types
 from sparkgeo.planning.options import FUNCTIONS, Names, as_names
 
@@ -64,7 +65,8 @@ def resolve_measures(
                 )
             if weight and function == "stddev":
                 raise InputError("stddev cannot be weighted. Drop it, or drop weight=.")
-            measures.append(Measure(column, field, function, weight))
+            by = SIZES[weight] if weight and function == "mean" else weight
+            measures.append(Measure(column, field, function, by))
     return measures
 
 

@@ -20,8 +20,11 @@ MATCH_LIST = T.ArrayType(T.IntegerType())
 
 
 class CellJoin:
-    def __init__(self, points: Side, column: str, cells: pa.Table) -> None:
-        self._points, self._column = points, column
+    def __init__(
+        self, points: Side, column: str, cells: pa.Table, on_map: tuple[int, int] | None
+    ) -> None:
+        """Points whose stored cell is outside the range `on_map` count as having none."""
+        self._points, self._column, self._on_map = points, column, on_map
         self._has_borders = bool(cells[BORDER].to_numpy().any())
         parcel = ship(points.table.spark, cells)
         types = {CELL: T.LongType(), MATCHES: MATCH_LIST, BORDER: T.BooleanType()}
@@ -34,7 +37,9 @@ class CellJoin:
         table, geometry = self._points.table, self._points.columns.geometry
         cells, is_border = self._cells.frame().drop(KEY), F.coalesce(BORDER, F.lit(False))
         points = table.frame(list(dict.fromkeys([*names, self._column])))
-        same_cell = F.coalesce(self._column, F.lit(NO_CELL)) == F.col(CELL)
+        cell = F.col(self._column)
+        cell = F.when(cell.between(*self._on_map), cell) if self._on_map else cell
+        same_cell = F.coalesce(cell, F.lit(NO_CELL)) == F.col(CELL)
         rows = points.join(F.broadcast(cells), same_cell, "left" if every_row else "inner")
         settled = F.coalesce(MATCHES, F.array().cast(MATCH_LIST))
         if not self._has_borders:

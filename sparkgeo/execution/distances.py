@@ -1,21 +1,22 @@
-"""The checks and columns that a join by distance needs of its two sides."""
+"""The checks on two sides' coordinates, and the columns that a join by distance needs."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from sparkgeo.arrays import Integers
 from sparkgeo.errors import InputError, MissingColumnError
 from sparkgeo.execution.payload import spark_schema
 from sparkgeo.execution.side import Side
-from sparkgeo.geometry.crs import full_turn, is_geographic
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.operators.batches import Batches
 from sparkgeo.planning.coordinates import count_misplaced, misplacement, require_measurable
-
-_COUNTS = ("rows", "off", "swapped")
 
 
 def use_distance_column(left: Side, right: Side, name: str) -> None:
@@ -34,25 +35,35 @@ def use_distance_column(left: Side, right: Side, name: str) -> None:
     side.columns = replace(side.columns, distance=column)
 
 
-def check_coordinates(metric: Metric, left: Side, right: Side) -> None:
-    require_measurable(metric, left.mark.crs, right.mark.crs)
-    for side in (left, right) if metric.on_ground else ():
-        if side.mark.crs and is_geographic(side.mark.crs) and full_turn(side.mark.crs) == 360:
+def check_coordinates(metric: Metric | None, left: Side, right: Side) -> None:
+    if metric:
+        require_measurable(metric, left.mark.crs, right.mark.crs)
+    for side in (left, right):
+        if side.columns.reader.turn:
             _require_lon_lat(side)
 
 
 def _require_lon_lat(side: Side) -> None:
     reader = side.columns.reader
-    if not misplacement(*count_misplaced(Layer.of(reader.decode(side.first_geometries())))):
-        return
-
+    count = partial(count_misplaced, turn=reader.turn)
+    first = count(Layer.of(reader.decode(side.first_geometries())))
     # A sorted table may begin with its strays, so only a count of every row can refuse it.
-    def count(batches: Batches) -> Batches:
-        for batch in batches:
-            counts = count_misplaced(Layer.of(reader.decode(batch[0])))
-            yield pa.record_batch([[each] for each in counts], _COUNTS)
-
-    output = spark_schema(dict.fromkeys(_COUNTS, T.LongType()))
-    totals = side.table.map([side.columns.geometry], count, output).agg(*map(F.sum, _COUNTS))
-    if problem := misplacement(*(total or 0 for total in totals.collect()[0])):
+    if misplacement(*first) and (problem := misplacement(*tally(side, count))):
         raise InputError(f"{reader.label} {problem}")
+
+
+def tally(side: Side, count: Callable[[Layer], Integers]) -> Integers:
+    """Run a job that adds up `count` over all of a side's geometries. A stream has none yet."""
+    reader = side.columns.reader
+    totals = count(Layer.of(reader.decode(pa.array([], pa.binary()))))
+    if side.table.df.isStreaming:
+        return totals
+
+    def by_task(batches: Batches) -> Batches:
+        counts = sum((count(Layer.of(reader.decode(batch[0]))) for batch in batches), zeros)
+        yield pa.record_batch({"at": np.flatnonzero(counts), "count": counts[counts != 0]})
+
+    zeros, output = totals.copy(), spark_schema(dict.fromkeys(("at", "count"), T.LongType()))
+    for at, found in side.table.map([side.columns.geometry], by_task, output).collect():
+        totals[at] += found
+    return totals

@@ -18,8 +18,9 @@ from sparkgeo.execution.result_columns import left_fields, restore
 from sparkgeo.execution.side import Side
 from sparkgeo.execution.sources import SOURCES, DriverTable, Source
 from sparkgeo.execution.trust import trust
-from sparkgeo.geometry.crs import crs_of_srid, same_crs
+from sparkgeo.geometry.crs import crs_of_srid, crs_text, full_turn, same_crs
 from sparkgeo.geometry.layer import Layer, shapely_to_wkb
+from sparkgeo.geometry.longitudes import rectangles
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.operators.join import JOIN_TYPES
 from sparkgeo.planning.coordinates import require_comparable
@@ -34,8 +35,8 @@ _READER = GeometryReader("the filter's geometry")
 
 def filtered(df: DataFrame, geometry: Any, crs: Any, options: JoinOptions) -> DataFrame:
     rows = Side(df, "left", options.left_on, options.left_crs, options.invalid, as_chips=True)
-    frame = _one_row(df.sparkSession, _as_wkb(geometry))
-    crs = crs or crs_of_srid(_srid(geometry)) or rows.mark.crs
+    crs = crs_text(crs) if crs else crs_of_srid(_srid(geometry)) or rows.mark.crs
+    frame = _one_row(df.sparkSession, _as_wkb(geometry, full_turn(crs)))
     window = Side(frame, "right", "window", crs, options.invalid)
     require_comparable(rows.mark.crs, window.mark.crs)
     if isinstance(options.distance, str):
@@ -68,7 +69,7 @@ def _srid(geometry: Any) -> int:
     return int(shapely.get_srid(geometry)) if isinstance(geometry, shapely.Geometry) else 0
 
 
-def _as_wkb(geometry: Any) -> pa.Array:
+def _as_wkb(geometry: Any, turn: float) -> pa.Array:
     if isinstance(geometry, str | bytes):
         return _READER.to_iso_wkb(pa.array([geometry]))
     if not isinstance(geometry, shapely.Geometry):
@@ -79,14 +80,14 @@ def _as_wkb(geometry: Any) -> pa.Array:
                 f"{str(geometry)[:60]!r} is not a geometry to filter by. Give WKT, a Shapely "
                 "geometry or a box (xmin, ymin, xmax, ymax)."
             ) from None
-        if not (np.isfinite(box).all() and west <= east and south <= north):
+        if not (np.isfinite(box).all() and (west <= east or turn) and south <= north):
             raise InputError(
                 f"{tuple(box.tolist())} is not a box: the order is xmin, ymin, xmax, ymax, all "
-                "finite. Across the antimeridian, give a MultiPolygon of its two halves."
+                "finite. Only in lon/lat may xmin exceed xmax, for a box across the antimeridian."
             )
-        geometry = shapely.convex_hull(
-            shapely.multipoints(shapely.get_coordinates(shapely.box(*box)))
-        )
+        [geometry] = rectangles(*np.append(box, turn)[:, None])
+        if not geometry.area:
+            geometry = shapely.make_valid(geometry, method="structure")
     return shapely_to_wkb(np.array([geometry]))
 
 

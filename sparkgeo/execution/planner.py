@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -10,11 +11,11 @@ from pyspark.sql import DataFrame
 from sparkgeo.errors import InputError
 from sparkgeo.execution.broadcast import Broadcast
 from sparkgeo.execution.cell_join import CellJoin
-from sparkgeo.execution.distances import check_coordinates, use_distance_column
+from sparkgeo.execution.distances import check_coordinates, tally, use_distance_column
 from sparkgeo.execution.equal_columns import use_equal_columns
 from sparkgeo.execution.partitioned import Partitioned
 from sparkgeo.execution.partitioned_nearest import PartitionedNearest
-from sparkgeo.execution.pruning import group_boxes, skip_far_rows
+from sparkgeo.execution.pruning import group_boxes, may_pass_the_edge, skip_far_rows
 from sparkgeo.execution.sampling import sample_sides
 from sparkgeo.execution.session import parallelism
 from sparkgeo.execution.side import BROADCAST_LIMIT, Side
@@ -63,9 +64,8 @@ def plan_join(left: Side, right: Side, options: JoinOptions, goal: Goal) -> Stra
         _on_stored_grid(options, left, right),
         goal._replace(near=goal.near or options.proximity),
     )
-    if goal.near:
-        check_coordinates(goal.near.metric, left, right)
-    elif options.unit:
+    check_coordinates(goal.near.metric if goal.near else None, left, right)
+    if options.unit and not goal.near:
         raise InputError('unit= goes with a distance. Give the predicate "dwithin" and distance=.')
     if left.table.df.isStreaming or right.table.df.isStreaming:
         options, goal = _for_a_stream(right, options, goal)
@@ -160,7 +160,7 @@ def _broadcast(
     indexed_points = index.only_points and not index.only_areas
     query, plan, _ = plan_query(
         options,
-        Outline(probe.name, probe.columns, probe_points, first_look),
+        Outline(probe.name, probe.columns, probe_points, first_look, partial(tally, probe)),
         Outline(indexed.name, indexed.columns, indexed_points, indexed_geometries),
         goal.first_only,
         goal.near,
@@ -180,8 +180,12 @@ def _broadcast(
         and strategy.values_bytes <= probe.jvm_limit
     ):
         for column, grid in probe.point_cells.items():
-            if grid.column == query.grid.column and (cells := settle_cells(index, query, grid)):
-                strategy.cell_join = CellJoin(probe, column, cells)
+            wraps = may_pass_the_edge(probe)
+            if grid.column == query.grid.column and (
+                cells := settle_cells(index, query, grid, wraps)
+            ):
+                on_map = grid.cells_on_map if wraps else None
+                strategy.cell_join = CellJoin(probe, column, cells, on_map)
                 strategy.plan = replace(plan, stored_cells=grid.column)
     return strategy
 
@@ -214,7 +218,8 @@ def _partitioned(
         return PartitionedNearest(probe, indexed, query, plan, measured[indexed], partitions)
     samples, first_only = sample_sides(measured, partitions), goal.first_only
     streamed, held = (
-        Outline(s.name, s.columns, samples[s].points, s.first_geometries) for s in measured
+        Outline(s.name, s.columns, samples[s].points, s.first_geometries, partial(tally, s))
+        for s in measured
     )
     if first_only and probe.columns.distance:
         raise InputError(

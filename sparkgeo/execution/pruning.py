@@ -2,6 +2,8 @@
 
 import math
 from functools import reduce
+from itertools import pairwise
+from operator import or_
 
 import numpy as np
 from pyspark.sql import Column
@@ -11,17 +13,28 @@ from sparkgeo.arrays import Floats
 from sparkgeo.execution.geometry_columns import XY_TYPE
 from sparkgeo.execution.side import Side
 from sparkgeo.execution.trust import Covering
+from sparkgeo.geometry.longitudes import lapped, reach_of
 from sparkgeo.kernels.shapes import extent
 from sparkgeo.planning.goal import Goal
 from sparkgeo.planning.options import JoinOptions
-from sparkgeo.planning.windows import meeting_any, windows_around, with_rounding
+from sparkgeo.planning.windows import meeting_any, windows_around, windows_on_globe, with_rounding
 
 
 def group_boxes(side: Side) -> Floats | None:
     """Return a box for each of the side's row groups, if their footers give any."""
     scan, recipe = side.table.scan, side.table.recipe(side.columns.geometry)
     boxes = scan.boxes(recipe) if scan and recipe else None
-    return None if boxes is None else with_rounding(boxes)
+    if boxes is None:
+        return None
+    return with_rounding(
+        boxes if side.surely_points() else reach_of(boxes, side.columns.reader.turn)
+    )
+
+
+def may_pass_the_edge(side: Side) -> bool:
+    """Whether, for all that its footers say, a side may have longitudes past 180."""
+    boxes, turn = group_boxes(side), side.columns.reader.turn
+    return bool(turn) and (boxes is None or np.abs(boxes[:, ::2]).max(initial=0) > turn / 2)
 
 
 def covering(side: Side, of_points: bool) -> Covering | None:
@@ -47,10 +60,8 @@ def skip_far_rows(
         known = not isinstance(options.distance, str) and near.radius < math.inf
         if not known or (moved := windows_around(boxes, crs, plane)) is None:
             return None
+        moved = windows_on_globe(moved) if near.metric.on_ground else moved
         windows, crs = near.metric.grown(moved, near.radius)[0], plane
-        if near.metric.on_ground and not side.surely_points():
-            # A shape may run on past the antimeridian.
-            windows = np.vstack([windows + np.array([lap, 0, lap, 0]) for lap in (-360, 0, 360)])
     found = windows_around(windows, crs, side.mark.crs)
     return None if found is None else _keep_near(side, found, bounds, goal.is_filter)
 
@@ -58,21 +69,31 @@ def skip_far_rows(
 def _keep_near(side: Side, windows: Floats, bounds: Covering | None, is_filter: bool) -> str | None:
     """Narrow a side to what may meet the windows, and say what that skips."""
     scan, boxes, skipped = side.table.scan, group_boxes(side), None
-    if scan and boxes is not None and not (met := meeting_any(boxes, windows)).all():
+    laps = lapped(windows, side.columns.reader.turn)
+    if scan and boxes is not None and not (met := meeting_any(boxes, np.vstack(laps))).all():
         scan = scan.only(met)
         skipped = f"{(~met).sum():,} of the {side.name} side's {len(met):,} row groups"
     if scan and boxes is not None and not is_filter and 2 * len(scan.groups) > len(boxes):
         # Reading the boxes would cost Spark more than they save.
         bounds = None
-    side.table.narrow(scan, bounds and _meets(side, bounds, np.array(extent(windows))))
+    side.table.narrow(
+        scan, bounds and _meets(side, bounds, np.array([extent(lap) for lap in laps]))
+    )
     return skipped
 
 
-def _meets(side: Side, bounds: Covering, window: Floats) -> Column:
-    """Return four plain comparisons, which Spark pushes down to the files."""
+def _meets(side: Side, bounds: Covering, laps: Floats) -> Column:
+    """Return plain comparisons with a window at each of its longitudes, which Spark pushes down."""
     xmin, ymin, xmax, ymax = sides = [side.table.nested(path) for path in bounds.paths]
-    west, south, east, north = (window if bounds.exact else with_rounding(window)).tolist()
-    meets = (xmax >= west) & (xmin <= east) & (ymax >= south) & (ymin <= north)
+    laps = laps if bounds.exact else with_rounding(laps)
+    (west, south, east, north), turn = laps[0].tolist(), side.columns.reader.turn
     if west > east:
         return F.lit(False)
+    across = reduce(or_, ((xmax >= low) & (xmin <= high) for low, high in laps[:, ::2].tolist()))
+    meets = (ymax >= south) & (ymin <= north) & across
+    if turn and not side.surely_points():
+        # A shape that jumps reaches past its stored box, which spans one of these thirds of a turn.
+        thirds = pairwise((turn * (np.arange(-3, 3) + 0.5) / 3).tolist())
+        wide = reduce(or_, ((xmin <= low) & (xmax >= high) for low, high in thirds))
+        meets |= wide & (ymax >= min(south, 0)) & (ymin <= max(north, 0))
     return meets if bounds.exact else reduce(lambda a, b: a | b.isNull(), sides, meets)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from sparkgeo.arrays import Flags, Floats, Integers
+from sparkgeo.arrays import Flags, Floats, Integers, Objects
 from sparkgeo.errors import InputError
 from sparkgeo.functions.table import function
 from sparkgeo.functions.values import Geometries, by_value, lists_of, shared_srids
@@ -48,7 +48,11 @@ def _on_qr(sizes: Floats, work: Callable[[Integers, QRGrid], Any]) -> Any:
 
 
 def _cover(geometry: Geometries, grid: Grid) -> Cover:
-    return whole_cover(move_layer(geometry.layer, grid.crs, grid.plane), grid)
+    return whole_cover(move_layer(geometry.on_map(grid.crs), grid.crs, grid.plane), grid)
+
+
+def _on_map(geometry: Geometries, grid: Grid) -> Objects:
+    return geometry.on_map(grid.crs).to_shapely(np.arange(len(geometry)))
 
 
 def _require_few(counts: Floats | Integers) -> None:
@@ -96,7 +100,7 @@ def h3_polyfillash3(geometry: Geometries, resolution: Integers) -> pa.Array:
 
     def cells(some: Geometries, grid: Grid) -> pa.Array:
         rows, found, inside = _cover(some, grid)
-        shapes, border = some.repaired, ~inside
+        shapes, border = _on_map(some, grid), ~inside
         shapely.prepare(shapes)
         inside[border] = shapely.contains_xy(shapes[rows[border]], *grid.centres(found[border]))
         return lists_of(found[inside], rows[inside], len(some))
@@ -110,7 +114,7 @@ def h3_tessellateaswkb(geometry: Geometries, resolution: Integers) -> pa.Array:
 
     def chips(some: Geometries, grid: Grid) -> pa.Array:
         cover = _cover(some, grid)
-        cut = Geometries.of(cut_chips(some.repaired, cover, grid), 0).iso_wkb()
+        cut = Geometries.of(cut_chips(_on_map(some, grid), cover, grid), 0).iso_wkb()
         rows = pa.StructArray.from_arrays(
             [cover.cells, cover.is_core, cut], ["cellid", "core", "chip"]
         )

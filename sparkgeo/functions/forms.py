@@ -7,9 +7,10 @@ import shapely
 from sparkgeo.arrays import Flags, Floats, Integers
 from sparkgeo.errors import InputError
 from sparkgeo.functions.table import function, numbers
-from sparkgeo.functions.values import Geometries, GeometryLists, shared_srids
+from sparkgeo.functions.values import Geometries, GeometryLists, shared_srids, turns_of
 from sparkgeo.geometry.buffers import from_records
 from sparkgeo.geometry.layer import Points
+from sparkgeo.geometry.longitudes import rectangles
 
 _TYPE_NAMES = np.array(
     [
@@ -30,8 +31,8 @@ def ST_Point(x: Floats, y: Floats, srid: Integers = NO_SRID) -> Geometries:
 def ST_MakeEnvelope(
     xmin: Floats, ymin: Floats, xmax: Floats, ymax: Floats, srid: Integers = NO_SRID
 ) -> Geometries:
-    """A rectangle."""
-    return Geometries.of(shapely.box(xmin, ymin, xmax, ymax), srid)
+    """A rectangle. With a lon/lat SRID, an `xmin` beyond `xmax` crosses the antimeridian."""
+    return Geometries.of(rectangles(xmin, ymin, xmax, ymax, turns_of(srid)), srid)
 
 
 @function("geometry", "ST_GeomFromWKT", "ST_GeomFromEWKT")
@@ -147,7 +148,7 @@ _declare_side("ST_YMax", 3, "greatest y")
 @function("geometry")
 def ST_Envelope(geometry: Geometries) -> Geometries:
     """The bounding box."""
-    return geometry.like(shapely.envelope(geometry.shapes))
+    return geometry.like(shapely.envelope(geometry.unbroken.shapes))
 
 
 @function("string")

@@ -21,10 +21,11 @@ from sparkgeo.functions.values import (
     shared_srids,
     tagged,
 )
-from sparkgeo.geometry.crs import crs_of_srid, crs_text, describe
+from sparkgeo.geometry.crs import crs_of_srid, crs_text, describe, parse
+from sparkgeo.geometry.datums import require_known_shift, transformer
 from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.parts import gathered, of_dimension, simple_shapes
-from sparkgeo.geometry.reprojection import move_vertices, transformer
+from sparkgeo.geometry.reprojection import move_vertices
 
 _EIGHT, _MOST_VERTICES = np.array([8]), np.array([256])
 _DEEPEST_CUT = 60
@@ -35,7 +36,7 @@ _MOST_QUAD_SEGS, _MOST_BUFFER_EDGES = 10_000, 1 << 26
 @function("geometry")
 def ST_Buffer(geometry: Geometries, distance: Floats, quad_segs: Integers = _EIGHT) -> Geometries:
     """All within a planar distance, with so many edges to a quarter circle (8)."""
-    shapes, most = geometry.shapes, np.abs(quad_segs.astype(float)).max()
+    shapes, most = geometry.unbroken.shapes, np.abs(quad_segs.astype(float)).max()
     if most > _MOST_QUAD_SEGS:
         raise InputError(f"ST_Buffer takes a quad_segs up to {_MOST_QUAD_SEGS:,}, not {most:,.0f}.")
     if (edges := (4 * quad_segs * shapely.get_num_geometries(shapes)).sum()) > _MOST_BUFFER_EDGES:
@@ -55,55 +56,55 @@ def ST_Buffer(geometry: Geometries, distance: Floats, quad_segs: Integers = _EIG
 @function("geometry")
 def ST_Centroid(geometry: Geometries) -> Geometries:
     """The centre of mass."""
-    return geometry.like(shapely.centroid(geometry.shapes))
+    return geometry.like(shapely.centroid(geometry.unbroken.shapes))
 
 
 @function("geometry")
 def ST_ConvexHull(geometry: Geometries) -> Geometries:
     """The smallest convex shape around it."""
-    return geometry.like(shapely.convex_hull(geometry.shapes))
+    return geometry.like(shapely.convex_hull(geometry.unbroken.shapes))
 
 
 @function("geometry")
 def ST_Simplify(geometry: Geometries, tolerance: Floats) -> Geometries:
     """Douglas-Peucker simplification, which may let a shape collapse."""
-    return geometry.like(shapely.simplify(geometry.shapes, tolerance, preserve_topology=False))
+    return geometry.like(
+        shapely.simplify(geometry.unbroken.shapes, tolerance, preserve_topology=False)
+    )
 
 
 @function("geometry")
 def ST_SimplifyPreserveTopology(geometry: Geometries, tolerance: Floats) -> Geometries:
     """Simplification that keeps a shape valid."""
-    return geometry.like(shapely.simplify(geometry.shapes, tolerance))
+    return geometry.like(shapely.simplify(geometry.unbroken.shapes, tolerance))
 
 
 @function("geometry")
 def ST_MakeValid(geometry: Geometries) -> Geometries:
     """The repair that joins make: `make_valid(method="structure")`."""
-    return geometry.like(geometry.repaired)
+    return geometry.like(geometry.unbroken.repaired)
 
 
 @function("geometry")
 def ST_Intersection(a: Geometries, b: Geometries) -> Geometries:
     """What they share."""
-    return Geometries.of(
-        shapely.intersection(a.repaired, b.repaired), shared_srids(a.srids, b.srids)
-    )
+    return Geometries.of(shapely.intersection(*a.beside(b)), shared_srids(a.srids, b.srids))
 
 
 @function("geometry")
 def ST_Difference(a: Geometries, b: Geometries) -> Geometries:
     """What is in `a` and not in `b`."""
-    return Geometries.of(shapely.difference(a.repaired, b.repaired), shared_srids(a.srids, b.srids))
+    return Geometries.of(shapely.difference(*a.beside(b)), shared_srids(a.srids, b.srids))
 
 
 @function("geometry")
 def ST_Union(first: Geometries | GeometryLists, second: Geometries | None = None) -> Geometries:
     """The union of two geometries, or of an array of them."""
     if isinstance(first, Geometries) and second is not None:
-        united = shapely.union(first.repaired, second.repaired)
+        united = shapely.union(*first.beside(second))
         return Geometries.of(united, shared_srids(first.srids, second.srids))
     members, owners, srids = members_of(first, second)
-    groups = np.split(members.repaired, np.flatnonzero(np.diff(owners)) + 1)
+    groups = np.split(members.unbroken.repaired, np.flatnonzero(np.diff(owners)) + 1)
     return Geometries.of(np.array(list(map(shapely.union_all, groups))), srids)
 
 
@@ -131,7 +132,9 @@ def ST_Transform(geometry: Geometries, crs: pa.Array, target: pa.Array | None = 
                 f"ST_Transform cannot go from {describe(source)} to {describe(goal)}. State the "
                 "source, as in ST_Transform(geometry, 4326, 2263), or use ST_SetSRID."
             )
-        if points := some.distinct.flat_points:
+        require_known_shift(source, goal)
+        geocentric = parse(source).is_geocentric or parse(goal).is_geocentric
+        if not geocentric and (points := some.distinct.flat_points):
             x, y = transformer(source, goal).transform(*points.take(some.picks))
             lost = np.isinf(x) | np.isinf(y)
             return Geometries.of(Points(x, y), targets[rows]).take(
@@ -167,7 +170,7 @@ def ST_Subdivide(geometry: Geometries, max_vertices: Integers = _MOST_VERTICES) 
     """Pieces of at most so many vertices (256). Use `explode` for rows."""
     if max_vertices.min() < 5:
         raise InputError("ST_Subdivide needs max_vertices of 5 or more.")
-    pieces, owners = simple_shapes(geometry.repaired, split_all=True)
+    pieces, owners = simple_shapes(geometry.unbroken.repaired, split_all=True)
     for _ in range(_DEEPEST_CUT):
         large = shapely.get_num_coordinates(pieces) > max_vertices[owners]
         if not large.any():

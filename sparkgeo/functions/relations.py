@@ -1,7 +1,6 @@
 """Predicates and measures. Invalid geometries are repaired for the test, as in a join."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +9,10 @@ import shapely
 from sparkgeo.arrays import Flags, Floats, Integers, Objects, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.functions.table import function, numbers
-from sparkgeo.functions.values import Geometries, by_value, crs_of, shared_srids
-from sparkgeo.geometry.crs import LON_LAT, WGS84, is_geographic, same_crs
+from sparkgeo.functions.values import Geometries, by_value, crs_of, shared_srids, turn_of, turns_of
+from sparkgeo.geometry.crs import LON_LAT, WGS84, full_turn, is_geographic, same_crs
 from sparkgeo.geometry.layer import Layer
+from sparkgeo.geometry.measures import measured
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.geometry.parts import simple_shapes, sums_by
 from sparkgeo.geometry.reprojection import move_shapes
@@ -28,12 +28,17 @@ _PLANAR = np.zeros(1, bool)
 
 
 def _holds(predicate: str, a: Geometries, b: Geometries) -> Flags:
-    shared_srids(a.srids, b.srids)
-    ours, theirs = (GeosShapes(Index(each.distinct.valid, None)) for each in (a, b))
-    a_empty, b_empty = (g.distinct.valid.shapes.kind[g.picks] == NOTHING for g in (a, b))
-    holds, rows = a_empty & b_empty & (predicate == "equals"), np.flatnonzero(~a_empty & ~b_empty)
-    holds[rows] = refine(predicate, ours, a.picks[rows], theirs, b.picks[rows])
-    return holds
+    def test(rows: Integers, turn: float) -> Flags:
+        ours, theirs = (GeosShapes(Index(g.distinct.for_matching(turn), None)) for g in (a, b))
+        a_rows, b_rows = a.picks[rows], b.picks[rows]
+        a_empty = ours.index.layer.shapes.kind[a_rows] == NOTHING
+        b_empty = theirs.index.layer.shapes.kind[b_rows] == NOTHING
+        holds: Flags = a_empty & b_empty & (predicate == "equals")
+        full = ~a_empty & ~b_empty
+        holds[full] = refine(predicate, ours, a_rows[full], theirs, b_rows[full])
+        return holds
+
+    return np.asarray(by_value(turns_of(shared_srids(a.srids, b.srids)), test))
 
 
 def _declare_predicate(predicate: str) -> None:
@@ -69,18 +74,22 @@ def _distances(unit: str, a: Geometries, b: Geometries, limits: Floats) -> Float
     metric = Metric(unit)
 
     def measure(rows: Integers, number: int) -> Floats:
-        crs, found = crs_of(number) or LON_LAT, np.empty(len(rows))
+        crs, found = LON_LAT, np.empty(len(rows))
+        if metric.on_ground:
+            crs = crs_of(number) or LON_LAT
+        turn = full_turn(crs) if metric.on_ground else turn_of(number)
         for each in (a, b) if metric.on_ground and not number else ():
             each.take(rows).require_degrees()
         ours, theirs = (
-            metric.solids(Layer.of(metric.place(g.distinct.valid, crs)[0])) for g in (a, b)
+            metric.solids(Layer.of(metric.place(g.distinct.for_matching(turn), crs)[0]))
+            for g in (a, b)
         )
         pair_distances(
             metric.earth, ours, a.picks[rows], theirs, b.picks[rows], frozen(limits[rows]), found
         )
         return found
 
-    return np.asarray(by_value(shared_srids(a.srids, b.srids) * metric.on_ground, measure))
+    return np.asarray(by_value(shared_srids(a.srids, b.srids), measure))
 
 
 @function("boolean", predicate="dwithin")
@@ -120,7 +129,7 @@ def ST_DistanceSpheroid(a: Geometries, b: Geometries) -> pa.Array:
 @function("double")
 def ST_Area(geometry: Geometries) -> Floats:
     """The planar area."""
-    return shapely.area(geometry.shapes)
+    return shapely.area(geometry.unbroken.shapes)
 
 
 def _along_edges(flat: Shapes, measure: Callable[..., Floats]) -> Floats:
@@ -144,13 +153,13 @@ def _length_of(geometry: Geometries, kind: int) -> Floats:
 @function("double")
 def ST_Length(geometry: Geometries) -> Floats:
     """The planar length of lines. A polygon's is 0."""
-    return _length_of(geometry, LINES)
+    return _length_of(geometry.unbroken, LINES)
 
 
 @function("double")
 def ST_Perimeter(geometry: Geometries) -> Floats:
     """The planar length of polygons' borders."""
-    return _length_of(geometry, AREA)
+    return _length_of(geometry.unbroken, AREA)
 
 
 def _in_lon_lat(geometry: Geometries) -> Objects:
@@ -165,15 +174,12 @@ def _in_lon_lat(geometry: Geometries) -> Objects:
 
 @function("double")
 def ST_AreaSpheroid(geometry: Geometries) -> Floats:
-    """Square metres on WGS84, with geodesics between the vertices."""
-    parts, owners = simple_shapes(_in_lon_lat(geometry), split_all=True)
-    rings, polygons = shapely.get_rings(parts, return_index=True)
-    xy, ring = shapely.get_coordinates(rings, return_index=True)
-    lon, lat = xy.T.copy()
-    ends = np.searchsorted(ring, np.arange(len(rings) + 1)).tolist()
-    areas = [abs(WGS84.polygon_area_perimeter(lon[a:b], lat[a:b])[0]) for a, b in pairwise(ends)]
-    signs = np.where(np.diff(polygons, prepend=-1) > 0, 1, -1)
-    return sums_by(owners[polygons], signs * areas, len(geometry))
+    """Square metres on WGS84 of the shape that joins see, whose edges are straight in its CRS."""
+
+    def areas(rows: Integers, crs: str) -> Floats:
+        return measured(geometry.take(rows).on_map(crs).to_shapely(np.arange(len(rows))), crs, 2)
+
+    return np.asarray(geometry.on_earth(areas))
 
 
 @function("double")

@@ -14,9 +14,17 @@ import shapely
 from sparkgeo.arrays import Flags, Floats, Integers, Objects, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import from_records, present
-from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, srid_of
+from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, full_turn, same_crs, srid_of
 from sparkgeo.geometry.encodings import normalise
 from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
+from sparkgeo.geometry.longitudes import (
+    has_jumps,
+    in_one_piece,
+    is_past_the_edge,
+    is_stray,
+    trim_layer,
+    wrap_shapes,
+)
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.wkb_types import row_types
 from sparkgeo.operators.derive import box_sides
@@ -47,11 +55,24 @@ def crs_of(number: int) -> str | None:
     return _unnumbered[-1 - number] if number < 0 else crs_of_srid(number)
 
 
+def turn_of(number: int) -> float:
+    """An SRID that PROJ does not know is some plane of the user's own."""
+    try:
+        return full_turn(crs_of(number))
+    except InputError:
+        return 0
+
+
+def turns_of(srids: Integers) -> Floats:
+    return np.asarray(by_value(srids, lambda rows, n: np.full(len(rows), turn_of(n), float)))
+
+
 class Distinct:
     """Geometries given in one form, with the others made on demand."""
 
     def __init__(self, given: Points | pa.Array | Objects) -> None:
         self._given = given
+        self._matched: dict[float, Layer] = {}
 
     @cached_property
     def wkb(self) -> pa.Array:
@@ -72,6 +93,12 @@ class Distinct:
     @cached_property
     def valid(self) -> Layer:
         return _READER.make_valid(Layer.of(self.decoded))
+
+    def for_matching(self, turn: float) -> Layer:
+        """Return the geometries as a join sees them, in a CRS with this `full_turn`."""
+        if turn and turn not in self._matched:
+            self._matched[turn] = Layer.of(replace(_READER, turn=turn).for_matching(self.decoded))
+        return self._matched[turn] if turn else self.valid
 
     @cached_property
     def shapes(self) -> Objects:
@@ -172,9 +199,37 @@ class Geometries:
     def sides(self) -> list[Floats]:
         return [side[self.picks] for side in box_sides(self.distinct.decoded)]
 
+    def on_map(self, crs: str | None) -> Layer:
+        """Return each row's valid geometry, at longitudes from -180 to 180 if it has any."""
+        return trim_layer(self.distinct.for_matching(full_turn(crs))).take(self.picks)
+
     @property
-    def layer(self) -> Layer:
-        return self.distinct.valid.take(self.picks)
+    def unbroken(self) -> "Geometries":
+        """The same geometries, with each that jumps across the map redrawn in one piece."""
+        if not self.srids.any() or isinstance(layer := self.distinct.decoded, Points):
+            return self
+        turns, mended = turns_of(self.srids), self
+        for turn in np.unique(turns).tolist():
+            if (jumping := has_jumps(layer, turn)[self.picks] & (turns == turn)).any():
+                shapes = mended.shapes
+                shapes[jumping] = [in_one_piece(shape, turn) for shape in shapes[jumping]]
+                mended = self.like(shapes)
+        return mended
+
+    def beside(self, other: "Geometries") -> tuple[Objects, Objects]:
+        """Return both sides' valid shapes, with the other's at the longitudes that these use."""
+        srids = shared_srids(self.srids, other.srids)
+        a, b = (replace(each, srids=srids).unbroken.repaired for each in (self, other))
+        turns = turns_of(srids)
+        for turn in np.unique(turns[turns > 0]).tolist():
+            ours, theirs = shapely.bounds(a), shapely.bounds(b)
+            rows = is_past_the_edge(ours, turn) | is_past_the_edge(theirs, turn)
+            rows &= (turns == turn) & ~is_stray(np.nan_to_num(theirs), turn) & ~np.isnan(ours[:, 0])
+            west = np.where(
+                is_past_the_edge(ours, turn), (ours[:, 0] + ours[:, 2] - turn) / 2, -turn / 2
+            )
+            b[rows] = wrap_shapes(b[rows], turn, west[rows])
+        return a, b
 
     def like(self, given: Points | Objects) -> "Geometries":
         return Geometries.of(given, self.srids)
@@ -275,8 +330,11 @@ def untagged(column: pa.Array) -> tuple[pa.Array, dict[str, Any]]:
 
 def shared_srids(a: Integers, b: Integers) -> Integers:
     """A geometry whose CRS is unknown is taken to be in the other's."""
-    if (mixed := (a != b) & (a != 0) & (b != 0)).any():
-        ours, theirs = (describe(crs_of(int(each[mixed][0]))) for each in (a, b))
+    mixed = (a != b) & (a != 0) & (b != 0)
+    for pair in np.unique(np.column_stack([a[mixed], b[mixed]]), axis=0).tolist():
+        if same_crs(*map(crs_of, pair)):
+            continue
+        ours, theirs = (describe(crs_of(number)) for number in pair)
         raise InputError(
             f"a function was given geometries in mixed CRSs, {ours} and {theirs}. Bring one into "
             "the other's with ST_Transform."

@@ -4,8 +4,9 @@ import functools
 import math
 from typing import Any
 
-from pyproj import CRS, Geod
-from pyproj.exceptions import CRSError
+import numpy as np
+from pyproj import CRS, Geod, Transformer
+from pyproj.exceptions import CRSError, ProjError
 
 from sparkgeo.errors import InputError
 
@@ -51,7 +52,7 @@ def crs_of_srid(srid: int) -> str | None:
 @functools.lru_cache(maxsize=64)
 def srid_of(crs: str) -> int | None:
     """Return the number that `crs_of_srid` would turn back into this CRS, if there is one."""
-    if same_crs(crs, LON_LAT):
+    if parse(crs).equals(LON_LAT, ignore_axis_order=True):
         return 4326
     authority, code = parse(crs).to_authority(min_confidence=90) or ("", "")
     return int(code) if authority in ("EPSG", "ESRI") else None
@@ -62,11 +63,39 @@ def parse(crs: str) -> CRS:
     return CRS.from_user_input(crs)
 
 
+@functools.lru_cache(maxsize=64)
+def horizontal(crs: str) -> CRS:
+    """Return a CRS without its heights. A geocentric one has none to drop."""
+    return parse(crs) if parse(crs).is_geocentric else parse(crs).to_2d()
+
+
+@functools.lru_cache(maxsize=64)
+def published(source: str, target: str) -> Transformer | None:
+    """Return PROJ's transformation, unless it has none or would have to guess a datum shift."""
+    try:
+        return Transformer.from_crs(
+            horizontal(source), horizontal(target), always_xy=True, allow_ballpark=False
+        )
+    except ProjError:
+        return None
+
+
+@functools.lru_cache(maxsize=256)
 def same_crs(a: str | None, b: str | None) -> bool:
-    """Axis order is ignored, since x is always easting or longitude."""
+    """Whether x and y mean the same in both, whatever their heights, axis order and spelling."""
     if a is None or b is None or a == b:
         return a == b
-    return parse(a).equals(parse(b), ignore_axis_order=True)
+    if horizontal(a).equals(horizontal(b), ignore_axis_order=True):
+        return True
+    # A positive accuracy marks a change of datum, even one that moves nothing.
+    if (step := published(*sorted((a, b)))) is None or step.accuracy > 0:
+        return False
+    if step.definition.startswith("proj=noop"):
+        return True
+    # Spellings of one projection may round its parameters differently.
+    places = np.array([[4e5, 6e5, 5e5], [3e5, 4e5, 9e5]])
+    both_projected = parse(a).is_projected and parse(b).is_projected and step.accuracy == 0
+    return both_projected and np.allclose(step.transform(*places), places, rtol=0, atol=1e-3)
 
 
 def describe(crs: str | None) -> str:
@@ -83,6 +112,9 @@ def metres_per_unit(crs: str) -> float:
     return factor * EARTH_RADIUS_M if is_geographic(crs) else factor
 
 
-def full_turn(crs: str) -> float:
-    """Return 360 degrees in the units of a geographic CRS."""
+@functools.lru_cache(maxsize=64)
+def full_turn(crs: str | None) -> float:
+    """Return 360 degrees in the units of a geographic CRS, or 0 for any other."""
+    if crs is None or not is_geographic(crs):
+        return 0
     return round(math.tau / float(parse(crs).axis_info[0].unit_conversion_factor), 6)

@@ -7,7 +7,7 @@ import shapely
 
 from sparkgeo.arrays import Floats, Integers, Objects
 from sparkgeo.errors import InputError
-from sparkgeo.geometry.buffers import binary_array, binary_parts, floats, present
+from sparkgeo.geometry.buffers import binary_array, binary_parts, floats, from_records, present
 from sparkgeo.geometry.layer import Points, shapely_to_wkb
 from sparkgeo.kernels.wkb import MAX_NESTING
 
@@ -20,6 +20,7 @@ GEOARROW_DEPTHS = {
     "multipoint": 1,
     "multilinestring": 2,
 }
+_WKB_TYPES = ("point", "linestring", "polygon")
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _TEXT_POINTS = (
@@ -37,7 +38,7 @@ def normalise(column: pa.Array, layout: str | None, label: str, lenient: bool) -
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         return _from_text(pc.ascii_trim_whitespace(column), label, lenient)
     if layout in (None, "point") and _is_coordinate(column.type):
-        return Points(*_ordinates(column)[:2])
+        return Points(*list(_ordinates(column).values())[:2])
     return geoarrow_to_wkb(column, layout, label)
 
 
@@ -93,53 +94,59 @@ def _is_coordinate(kind: pa.DataType) -> bool:
     return bool(pa.types.is_struct(kind) or pa.types.is_floating(kind.value_type))
 
 
-def _ordinates(coordinates: pa.Array) -> list[Floats]:
-    """Return x, y, then z and m if need be, of separated or interleaved coordinates."""
+def _ordinates(coordinates: pa.Array) -> dict[str, Floats]:
+    """Return x, y, then z and m if present, of separated or interleaved coordinates."""
     if pa.types.is_struct(coordinates.type):
-        axes = [floats(axis) for axis in coordinates.flatten()]
-        only_m = len(axes) == 3 and coordinates.type.field(2).name.lower() != "z"
-        return [*axes[:2], np.zeros(len(coordinates)), axes[2]] if only_m else axes
-    lengths = pc.list_value_length(coordinates).fill_null(0).to_numpy()
-    values = np.append(floats(coordinates.flatten()), np.nan)
-    starts = np.cumsum(lengths) - lengths
-    dimensions = np.clip(lengths.max(initial=0), 2, 4)
-    return [values[np.where(lengths > axis, starts + axis, -1)] for axis in range(dimensions)]
+        axes, last = [floats(axis) for axis in coordinates.flatten()], coordinates.type[-1].name
+        only_m = last.lower() != "z"
+    else:
+        lengths = pc.list_value_length(coordinates).fill_null(0).to_numpy()
+        values = np.append(floats(coordinates.flatten()), np.nan)
+        starts = np.cumsum(lengths) - lengths
+        dimensions = np.clip(lengths.max(initial=0), 2, 4)
+        axes = [values[np.where(lengths > axis, starts + axis, -1)] for axis in range(dimensions)]
+        only_m = coordinates.type.value_field.name == "xym"
+    return dict(zip("xym" if only_m and len(axes) == 3 else "xyzm", axes, strict=False))
 
 
-def geoarrow_to_wkb(
-    column: pa.Array, layout: str | None, label: str, lossless: bool = False
-) -> pa.Array:
+def geoarrow_to_wkb(column: pa.Array, layout: str | None, label: str) -> pa.Array:
     """Convert nested lists. With no layout, one level is a line and two are a polygon."""
-    offsets, inner = [], column
+    levels, inner = [], column
     while not _is_coordinate(inner.type):
         lengths = pc.list_value_length(inner).fill_null(0).to_numpy()
-        offsets.append(np.concatenate([[0], np.cumsum(lengths)]))
+        levels.append(np.concatenate([[0], np.cumsum(lengths)]))
         inner = inner.flatten()
-    axes = _ordinates(inner)
-    if lossless and len(axes) > 3:
+    axes, stated = _ordinates(inner), layout
+    layout = layout or next(name for name, depth in GEOARROW_DEPTHS.items() if depth == len(levels))
+    if GEOARROW_DEPTHS[layout] != len(levels):
         raise InputError(
-            f"{label} has M values, which cannot be written from GeoArrow. Convert it to WKB first."
+            f"{label} is not a sound GeoArrow {layout}: it is {len(levels)} lists deep."
         )
-    if len(axes) == 2 and not offsets:
-        return pc.if_else(column.is_valid(), Points(*axes).to_wkb(), None)
-    coordinates = np.column_stack(axes[:3])
-    if layout is None:
-        layout = next(name for name, depth in GEOARROW_DEPTHS.items() if depth == len(offsets))
-        if layout == "polygon":
-            starts, stops = offsets[-1][:-1], offsets[-1][1:]
-            ends = (
-                coordinates[starts[starts < stops], :2],
-                coordinates[stops[starts < stops] - 1, :2],
+    xyzm = np.column_stack(list(axes.values())).astype("<f8", copy=False)
+    if layout.endswith("polygon"):
+        starts, stops = levels[-1][:-1], levels[-1][1:]
+        is_open = starts < stops
+        first, last = xyzm[starts[is_open], :2], xyzm[stops[is_open] - 1, :2]
+        is_open[starts < stops] = ((first != last) & ~np.isnan(first)).any(axis=1)
+        if is_open.any() and not stated and layout == "polygon":
+            raise InputError(
+                f"{label} holds nested lists that are not closed rings. Say what they are "
+                'with sg.with_geometry(..., layout="multilinestring") or layout="polygon".'
             )
-            if not np.array_equal(*ends, equal_nan=True):
-                raise InputError(
-                    f"{label} holds nested lists that are not closed rings. Say what they are "
-                    'with sg.with_geometry(..., layout="multilinestring") or layout="polygon".'
-                )
-    try:
-        kind = shapely.GeometryType[layout.upper()]
-        shapes = shapely.from_ragged_array(kind, coordinates, tuple(reversed(offsets)) or None)
-    except (ValueError, shapely.errors.ShapelyError) as error:
-        raise InputError(f"{label} is not a sound GeoArrow {layout}: {error}".strip()) from None
-    shapes[~present(column)] = None
-    return shapely_to_wkb(shapes)
+        if is_open.any():
+            xyzm = np.insert(xyzm, stops[is_open], xyzm[starts[is_open]], axis=0)
+            levels[-1] = levels[-1] + np.append(0, np.cumsum(is_open))
+    # From the inside out: each level is a count and its members, and a geometry has a header too.
+    single = _WKB_TYPES.index(layout.removeprefix("multi")) + 1
+    code = single + 1000 * ("z" in axes) + 2000 * ("m" in axes)
+    wkb = from_records(xyzm.reshape(-1).view(f"V{8 * len(axes)}"))
+    for depth, offsets in enumerate([None, *reversed(levels)]):
+        if offsets is not None:
+            members = pc.binary_join(pa.ListArray.from_arrays(offsets.astype(np.int32), wkb), b"")
+            wkb = pc.binary_join_element_wise(
+                from_records(np.diff(offsets).astype("<u4")), members, b""
+            )
+        if depth >= single - 1:
+            header = b"\1" + (code + 3 * (depth == single)).to_bytes(4, "little")
+            wkb = pc.binary_join_element_wise(header, wkb, b"")
+    return pc.if_else(column.is_valid(), wkb, None)

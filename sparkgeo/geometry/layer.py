@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
-from sparkgeo.arrays import Floats, Integers, Objects, frozen
+from sparkgeo.arrays import Flags, Floats, Integers, Objects, frozen
 from sparkgeo.geometry.buffers import binary_parts, from_records, present
 from sparkgeo.geometry.parts import simple_shapes
 from sparkgeo.kernels.shapes import AREA, NOTHING, POINT, Shapes, point_shapes
@@ -75,6 +76,10 @@ class Layer:
         if self.wkb is None:
             return Layer.of(self.points().take(rows))
         return Layer.from_wkb(self.wkb.take(rows))
+
+    def replaced(self, which: Flags, shapes: Objects, invalid_rows: int = 0) -> "Layer":
+        wkb = pc.replace_with_mask(self.wkb, pa.array(which), shapely_to_wkb(shapes))
+        return Layer.from_wkb(wkb, self.invalid_rows + invalid_rows)
 
     def simple_parts(self) -> tuple["Layer", Integers]:
         """Take multipoints and collections apart. Return the parts in order, and their rows."""

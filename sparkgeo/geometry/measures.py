@@ -8,7 +8,7 @@ import shapely
 from sparkgeo.arrays import Floats, Objects
 from sparkgeo.geometry.crs import LON_LAT, WGS84, same_crs
 from sparkgeo.geometry.parts import simple_shapes, sums_by
-from sparkgeo.geometry.reprojection import move_shapes
+from sparkgeo.geometry.reprojection import in_runs, move_shapes
 
 # Gauss-Legendre nodes on an edge, enough for a part in a million from pole to pole.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
@@ -17,7 +17,8 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 def measured(shapes: Objects, crs: str | None, dimension: int) -> Floats:
     """Return the areas (2) or the lengths of lines (1): on the ground, or planar with no CRS."""
     if crs is not None and not same_crs(crs, LON_LAT):
-        shapes = move_shapes(shapely.force_2d(shapes), crs, LON_LAT)
+        runs = (move_shapes(run, crs, LON_LAT) for run in in_runs(shapely.force_2d(shapes), crs))
+        return np.concatenate([measured(run, LON_LAT, dimension) for run in runs])
     parts, owners = simple_shapes(shapes, split_all=True)
     fitting = shapely.get_dimensions(parts) == dimension
     parts, owners = parts[fitting], owners[fitting]

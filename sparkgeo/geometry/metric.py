@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import shapely
 
 from sparkgeo.arrays import Flags, Floats, Integers, frozen
 from sparkgeo.geometry.crs import LEAST_RADIUS_M, LON_LAT
-from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
-from sparkgeo.geometry.reprojection import fold, move_layer, move_points
+from sparkgeo.geometry.layer import Layer, Points
+from sparkgeo.geometry.longitudes import ROUNDING, is_stray, wrap_layer, wrap_points
+from sparkgeo.geometry.reprojection import move_layer, move_points
 from sparkgeo.kernels.ellipsoid import EQUATOR_M, FLATTENING, Earth
-from sparkgeo.kernels.shapes import AREA, COLLECTION, NOTHING, POINT
+from sparkgeo.kernels.shapes import AREA, COLLECTION, POINT
 from sparkgeo.kernels.solids import Solids, build_solids
 
 METRES = {"m": 1.0, "km": 1000.0, "ft": 0.3048, "mi": 1609.344}
 UNITS = (*METRES, "crs")
 
-# World layers overshoot the map's edge by a rounding error.
-_GLOBE = np.array([180.0, 90.0]) + 1e-6
+_GLOBE = np.array([180.0, 90.0]) + ROUNDING
+# Distances are right to a centimetre, and the edges of each side may take a part of that.
+_MOST_BEND_M = 0.003
 
 
 @functools.cache
@@ -39,10 +39,8 @@ def _proj_earth() -> tuple[Earth, Any]:
 
 
 def is_off_globe(boxes: Floats) -> Flags:
-    """Lines and polygons may run on past the antimeridian, for half a turn."""
-    starts_on = (boxes[:, 0] <= _GLOBE[0]) & (boxes[:, 2] >= -_GLOBE[0])
-    within = np.abs(boxes) <= np.tile([360, _GLOBE[1]], 2)
-    return ~(starts_on & within.all(axis=1)) & (boxes[:, 0] <= boxes[:, 2])
+    off = is_stray(boxes, 360) | (np.abs(boxes[:, 1::2]) > _GLOBE[1]).any(axis=1)
+    return np.asarray(off & (boxes[:, 0] <= boxes[:, 2]))
 
 
 @dataclass(frozen=True)
@@ -71,9 +69,9 @@ class Metric:
         if not self.on_ground:
             return geometries, 0
         if isinstance(geometries, Layer) and not geometries.holds_only(POINT):
-            return _shapes_on_globe(move_layer(geometries, crs, LON_LAT))
+            return _shapes_on_globe(move_layer(geometries, crs, LON_LAT, _MOST_BEND_M))
         points = geometries if isinstance(geometries, Points) else geometries.points()
-        lon, lat = move_points(points, crs, LON_LAT)
+        lon, lat = wrap_points(move_points(points, crs, LON_LAT), 360, ROUNDING)
         on_globe = (np.abs(lon) <= _GLOBE[0]) & (np.abs(lat) <= _GLOBE[1])
         if on_globe.all():
             return Points(lon, lat), 0
@@ -87,7 +85,7 @@ class Metric:
             polygons = np.flatnonzero(parts.shapes.kind == AREA)
             cuts = np.searchsorted(owners[polygons], np.arange(1, collections.sum()))
             unions = list(map(shapely.union_all, np.split(parts.to_shapely(polygons), cuts)))
-            areas = _replaced(layer, collections, np.array(unions))
+            areas = layer.replaced(collections, np.array(unions))
         return build_solids(layer.shapes, areas.shapes, self.on_ground)
 
     def grown(self, boxes: Floats, radii: Floats | float) -> tuple[Floats, Integers]:
@@ -111,17 +109,7 @@ class Metric:
         return np.clip(boxes, -edge, edge), np.concatenate([rows, rows[west], rows[east]])
 
 
-def _replaced(layer: Layer, which: Flags, shapes: np.ndarray) -> Layer:
-    wkb = pc.replace_with_mask(layer.wkb, pa.array(which), shapely_to_wkb(shapes))
-    return Layer.from_wkb(wkb)
-
-
 def _shapes_on_globe(layer: Layer) -> tuple[Layer, int]:
-    boxes = layer.shapes.box
-    off = is_off_globe(boxes)
-    changed = off | (np.abs(boxes[:, ::2]).max(axis=1) > _GLOBE[0]) & (layer.shapes.kind != NOTHING)
-    if not changed.any():
-        return layer, 0
-    shapes = zip(layer.to_shapely(np.flatnonzero(changed)), off[changed], strict=True)
-    folded = [None if is_off else fold(shape, 360) for shape, is_off in shapes]
-    return _replaced(layer, changed, np.array(folded, object)), int(off.sum())
+    if (off := is_off_globe(layer.shapes.box)).any():
+        layer = layer.replaced(off, np.full(off.sum(), None, object))
+    return wrap_layer(layer, 360, ROUNDING), int(off.sum())

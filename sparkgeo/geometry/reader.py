@@ -14,6 +14,14 @@ from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import binary_parts, present
 from sparkgeo.geometry.encodings import EWKT_SRID, geoarrow_to_wkb, normalise
 from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
+from sparkgeo.geometry.longitudes import (
+    OVERLAP,
+    crossed_rings,
+    cut,
+    has_jumps,
+    wrap_layer,
+    wrap_points,
+)
 from sparkgeo.geometry.wkb_types import row_types
 from sparkgeo.kernels.shapes import NOTHING, vertex_counts
 from sparkgeo.kernels.validity import prove_valid
@@ -30,17 +38,38 @@ class GeometryReader:
     """`label` names the column in messages; `invalid` is "repair", "error" or "skip".
 
     `srid` is set where the CRS was taken from the first values, and the others must agree.
+    `turn` is 360 degrees where x is a longitude, which `read` then takes to be periodic.
     """
 
     label: str
     layout: str | None = None
     invalid: str = "repair"
     srid: int = 0
+    turn: float = 0
 
     def read(self, column: pa.Array, threads: int = 1) -> Points | Layer:
-        """Return Points if every row is a point or null, and otherwise a valid Layer."""
-        decoded = self.decode(column)
-        return decoded if isinstance(decoded, Points) else self.make_valid(decoded, threads)
+        """Return geometries as joins see them: Points if every row is one or null, or a Layer."""
+        return self.for_matching(self.decode(column), threads)
+
+    def for_matching(self, decoded: Points | Layer, threads: int = 1) -> Points | Layer:
+        if isinstance(decoded, Points):
+            return wrap_points(decoded, self.turn)
+        valid = self.make_valid(self._without_jumps(decoded, OVERLAP), threads)
+        return wrap_layer(valid, self.turn)
+
+    def as_drawn(self, column: pa.Array) -> Layer:
+        """Return valid geometries at their own longitudes, to make results from."""
+        return self.make_valid(self._without_jumps(Layer.of(self.decode(column)), 0))
+
+    def _without_jumps(self, layer: Layer, overlap: float) -> Layer:
+        if not (jumping := has_jumps(layer, self.turn)).any():
+            return layer
+        given = layer.to_shapely(np.flatnonzero(jumping), on_invalid="fix")
+        shapes = np.array([cut(shape, self.turn, -self.turn / 2, overlap) for shape in given])
+        crossed = dict(crossed_rings(given, self.turn))
+        if crossed and self.invalid != "repair":
+            shapes[list(crossed)] = self._replace(np.array(list(crossed.values())))
+        return layer.replaced(jumping, shapes, len(crossed))
 
     def decode(self, column: pa.Array) -> Points | Layer:
         if self.srid:
@@ -78,13 +107,12 @@ class GeometryReader:
         if not len(invalid):
             return layer
         replacements = self._replace(layer.to_shapely(invalid, on_invalid="fix"))
-        wkb = pc.replace_with_mask(layer.wkb, pa.array(~valid), shapely_to_wkb(replacements))
-        return Layer.from_wkb(wkb, layer.invalid_rows + len(invalid))
+        return layer.replaced(~valid, replacements, len(invalid))
 
     def to_iso_wkb(self, column: pa.Array) -> pa.Array:
         """Return the column as GeoParquet stores it, unrepaired."""
         if pa.types.is_nested(column.type):
-            return geoarrow_to_wkb(column, self.layout, self.label, lossless=True)
+            return geoarrow_to_wkb(column, self.layout, self.label)
         if self.srid:
             self.one_srid(column)
         wkb = self._normalise(column)

@@ -1,37 +1,33 @@
 """Moving points and shapes between coordinate systems without inventing matches."""
 
 import functools
+import re
 
 import numpy as np
 import pyarrow as pa
 import shapely
-from pyproj import Transformer
-from pyproj.exceptions import ProjError
+from pyproj import Proj
 
-from sparkgeo.arrays import Flags, Floats, Objects, frozen
+from sparkgeo.arrays import Flags, Floats, Integers, Objects, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.geometry import crs as systems
+from sparkgeo.geometry.datums import require_known_shift, transformer, transformer_with_heights
 from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
+from sparkgeo.geometry.longitudes import OVERLAP, cut, wrap_layer, wrap_points
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.wkb_types import HAS_M, types_in
-from sparkgeo.kernels.shapes import NOTHING, POINT
+from sparkgeo.kernels.shapes import NOTHING, POINT, vertex_counts
 
 # A datum shift's round trip is off by metres; a projection that folds is off by continents.
 _ROUND_TRIP_M = 1000.0
-# A straight projected edge this long bends by about a millimetre in lon/lat.
-_DENSIFIED_EDGE_M = 250.0
+# An edge is followed to a millimetre, or if it is over 20 km long, to this share of its length.
+_BEND_M, _BEND_SHARE = 1e-3, 5e-8
+# Its bend is measured over pieces of the first length. One under the second has none to speak of.
+_TRIAL_EDGE_M, _STRAIGHT_EDGE_M = 4000.0, 10.0
+_LONGEST_EDGE_M = 500_000.0
 _MOST_ADDED_VERTICES = 1_000_000
-
-
-@functools.lru_cache(maxsize=16)
-def transformer(source: str, target: str) -> Transformer:
-    try:
-        return Transformer.from_crs(source, target, always_xy=True)
-    except ProjError:
-        raise InputError(
-            f"PROJ knows no way from {systems.describe(source)} to {systems.describe(target)}. "
-            "Check the CRS of each side, or state it with left_crs= or right_crs=."
-        ) from None
+# Shapes are moved in runs of about this length, which bounds the vertices that GEOS holds.
+_RUN_M = 2.5e8
 
 
 def meeting_crs(shapes_crs: str | None, other_crs: str | None, other_is_points: bool) -> str | None:
@@ -53,7 +49,8 @@ def move_points(points: Points, source: str | None, target: str | None) -> Point
     landed = np.isfinite(moved.x) & np.isfinite(moved.y)
     if landed.any() and not _is_faithful_all_over(points.take(landed), source, target):  # type: ignore[arg-type]
         landed = _comes_back(points, moved, source, target)
-    return Points(*(frozen(np.where(landed, axis, np.nan)) for axis in moved))
+    moved = Points(*(frozen(np.where(landed, axis, np.nan)) for axis in moved))
+    return wrap_points(moved, systems.full_turn(target))
 
 
 def _is_faithful_all_over(points: Points, source: str, target: str) -> bool:
@@ -67,7 +64,7 @@ def _is_faithful_all_over(points: Points, source: str, target: str) -> bool:
 
 
 def _comes_back(points: Points, moved: Points, source: str, target: str) -> Flags:
-    x, y = transformer(source, target).transform(*moved, direction="INVERSE")
+    x, y = transformer(source, target).invert(*moved)
     with np.errstate(invalid="ignore"):
         dx, dy = x - points.x, y - points.y
         if systems.is_geographic(source):
@@ -94,7 +91,7 @@ def move_box(box: Floats, source: str | None, target: str | None) -> Floats | No
 
 def datum_shift_m(points: Points, source: str) -> float:
     """Return the most that a change of datum moves these points on their way to lon/lat."""
-    own = systems.parse(source).geodetic_crs
+    own = systems.horizontal(source).geodetic_crs
     assert own is not None
     lon, lat = transformer(source, own.to_wkt()).transform(*points)
     degrees = 360 / systems.full_turn(own.to_wkt())
@@ -103,7 +100,9 @@ def datum_shift_m(points: Points, source: str) -> float:
     return float(np.nanmax(shifts[2], initial=0))
 
 
-def move_layer(layer: Layer, source: str | None, target: str | None) -> Layer:
+def move_layer(
+    layer: Layer, source: str | None, target: str | None, most_bend_m: float = np.inf
+) -> Layer:
     """Transform valid shapes. Unless all are points, the target must be geographic."""
     if source is None or target is None or systems.same_crs(source, target):
         return layer
@@ -111,27 +110,52 @@ def move_layer(layer: Layer, source: str | None, target: str | None) -> Layer:
         return Layer.of(move_points(layer.points(), source, target))
     rows = np.flatnonzero(layer.shapes.kind != NOTHING)
     shapes = np.full(len(layer), None, object)
-    shapes[rows] = move_shapes(shapely.force_2d(layer.to_shapely(rows)), source, target)
-    return GeometryReader("a reprojected shape").make_valid(Layer.from_wkb(shapely_to_wkb(shapes)))
+    shapes[rows] = shapely.force_2d(layer.to_shapely(rows))
+    runs = [
+        shapely_to_wkb(move_shapes(run, source, target, OVERLAP, most_bend_m))
+        for run in in_runs(shapes, source)
+    ]
+    moved = GeometryReader("a reprojected shape").make_valid(Layer.from_wkb(pa.concat_arrays(runs)))
+    return wrap_layer(moved, systems.full_turn(target))
+
+
+def in_runs(shapes: Objects, crs: str) -> list[Objects]:
+    metres = np.nan_to_num(shapely.length(shapes)) * systems.metres_per_unit(crs)
+    return np.split(shapes, np.flatnonzero(np.diff(np.cumsum(metres) // _RUN_M)) + 1)
 
 
 def move_vertices(shapes: Objects, source: str | None, target: str | None) -> Objects:
-    """Transform each vertex and add none. A shape that the target cannot hold becomes None."""
+    """Transform each vertex and add none. A shape that the target cannot hold becomes None.
+
+    Z and M stay as they are, unless Z is an axis of a geocentric CRS.
+    """
     if source is None or target is None or systems.same_crs(source, target):
         return shapes
+    geocentric = systems.parse(source).is_geocentric or systems.parse(target).is_geocentric
+    shapes, axes = (shapely.force_3d(shapes), 3) if geocentric else (shapes, 2)
     xyz, owners = shapely.get_coordinates(shapes, include_z=True, return_index=True)
-    xyz[:, 0], xyz[:, 1] = transformer(source, target).transform(xyz[:, 0], xyz[:, 1])
+    xyz.T[:axes] = transformer_with_heights(source, target).transform(*xyz.T[:axes])
     lost = ~np.isfinite(xyz[:, :2]).all(axis=1)
     xyz[lost] = 0
     moved: Objects = shapely.set_coordinates(shapes.copy(), xyz)
+    for row in np.flatnonzero(shapely.has_m(shapes)):
+        moved[row] = _with_xy(shapes[row], shapely.get_coordinates(moved[row]))
     moved[owners[lost]] = None
     return moved
+
+
+def _with_xy(shape: shapely.Geometry, xy: Floats) -> shapely.Geometry:
+    """Shapely drops M when it sets coordinates, so they are set in the text."""
+    pairs, text = iter(xy.tolist()), shapely.to_wkt(shape, rounding_precision=-1)
+    text = re.sub(r"([(,] ?)[-\d]\S* \S+", lambda m: "{}{} {}".format(m[1], *next(pairs)), text)
+    return shapely.from_wkt(text)
 
 
 def move_wkb(wkb: pa.Array, source: str | None, target: str | None) -> pa.Array:
     """Transform sound WKB to a geographic CRS, for keeps: nothing is repaired or dropped."""
     if source is None or target is None or systems.same_crs(source, target):
         return wkb
+    require_known_shift(source, target)
     if any(kind & HAS_M for kind in types_in(wkb)):
         raise InputError("M values would be lost in a change of CRS. Drop them first.")
     layer = Layer.from_wkb(wkb)
@@ -141,27 +165,17 @@ def move_wkb(wkb: pa.Array, source: str | None, target: str | None) -> pa.Array:
     return shapely_to_wkb(shapes)
 
 
-def move_shapes(shapes: Objects, source: str, target: str) -> Objects:
+def move_shapes(
+    shapes: Objects, source: str, target: str, overlap: float = 0, most_bend_m: float = np.inf
+) -> Objects:
     """Transform to a geographic CRS, keeping Z as it is."""
     turn, projected = systems.full_turn(target), not systems.is_geographic(source)
     if projected:
-        step = _DENSIFIED_EDGE_M / systems.metres_per_unit(source)
-        finest = shapely.length(shapes) / _MOST_ADDED_VERTICES
-        rough = shapely.segmentize(shapes, np.maximum(16 * step, finest))
-        xy, owner = shapely.get_coordinates(rough, return_index=True)
-        lat = transformer(source, target).transform(xy[:, 0], xy[:, 1])[1]
-        # An edge bends in inverse proportion to its distance from a pole.
-        to_pole = np.ones(len(shapes))
-        np.fmin.at(to_pole, owner, 4 - np.abs(lat) * (16 / turn) - 1e-3)
-        shapes = shapely.segmentize(shapes, np.maximum(step * np.sqrt(to_pole.clip(1e-5)), finest))
+        shapes = densified(_on_the_map(shapes, source, target), source, target, most_bend_m)
     xy, owner = shapely.get_coordinates(shapes, include_z=True, return_index=True)
     lon, lat = transformer(source, target).transform(xy[:, 0], xy[:, 1])
     if (lost := ~np.isfinite(lon + lat)).any():
-        x, y, _ = xy[lost][0]
-        raise InputError(
-            f"a shape has the vertex ({x:g}, {y:g}), which {systems.describe(source)} cannot place "
-            "on the Earth. Check its CRS, or state the right one with left_crs= or right_crs=."
-        )
+        raise _not_on_earth(xy[lost][0], source)
     if not projected:
         # A datum shift must not throw a vertex on the antimeridian to the other side of the map.
         lon += turn * np.round((xy[:, 0] * (turn / systems.full_turn(source)) - lon) / turn)
@@ -169,45 +183,95 @@ def move_shapes(shapes: Objects, source: str, target: str) -> Objects:
     if projected:
         jumps = (np.abs(np.diff(lon)) > turn / 2) & (np.diff(owner) == 0)
         for row in np.unique(owner[1:][jumps]):
-            moved[row] = split_at_antimeridian(moved[row], turn)
+            moved[row] = cut(moved[row], turn, -turn / 2, overlap, jumps="all")
     return moved
 
 
-def split_at_antimeridian(shape: shapely.Geometry, turn: float) -> shapely.Geometry:
-    if hasattr(shape, "geoms"):
-        return shapely.union_all([split_at_antimeridian(part, turn) for part in shape.geoms])
-    if shape.is_empty or isinstance(shape, shapely.Point):
-        return shape
-    if isinstance(shape, shapely.LineString):
-        return fold(shapely.LineString(_unwrapped(shape, turn)), turn)
-    shell, *holes = (_ring_area(ring, turn) for ring in shapely.get_rings(shape))
-    return shapely.difference(shell, shapely.union_all(holes)) if holes else shell
+def densified(shapes: Objects, source: str, target: str, most_bend_m: float = np.inf) -> Objects:
+    """Add as many vertices as each shape's edges need to keep their course in the target."""
+    unit, turn = systems.metres_per_unit(source), systems.full_turn(target)
+    finest = np.nan_to_num(shapely.length(shapes)) / _MOST_ADDED_VERTICES
+    starts, ends, owners = _edges(
+        shapely.segmentize(shapes, np.maximum(_TRIAL_EDGE_M / unit, finest))
+    )
+    lengths = np.hypot(*(ends - starts).T)
+    long = lengths * unit > _STRAIGHT_EDGE_M
+    starts, ends, owners, lengths = starts[long], ends[long], owners[long], lengths[long]
+    move = transformer(source, target).transform
+    start, end, middle = (np.array(move(*xy.T)) for xy in (starts, ends, (starts + ends) / 2))
+    with np.errstate(all="ignore"):
+        chord, half = end - start, middle - start
+        for east, _ in (chord, half) if turn else ():
+            east -= turn * np.round(east / turn)
+            east *= np.cos(middle[1] * (2 * np.pi / turn))
+        bends = np.abs(chord[0] * half[1] - chord[1] * half[0]) / np.hypot(*chord)
+        *given, their_owners = _edges(shapes)
+        allowed = np.full(len(shapes), _BEND_M)
+        np.maximum.at(
+            allowed, their_owners, np.hypot(*(given[1] - given[0]).T) * unit * _BEND_SHARE
+        )
+        allowed = np.minimum(allowed, most_bend_m)
+        # A bend grows with the square of an edge's length.
+        fitting = lengths * np.sqrt(allowed[owners] / (bends * systems.metres_per_unit(target)))
+    steps = np.full(len(shapes), _LONGEST_EDGE_M / unit)
+    np.fmin.at(steps, owners, fitting)
+    dense: Objects = shapely.segmentize(shapes, np.maximum(steps, finest))
+    return dense
 
 
-def _unwrapped(path: shapely.Geometry, turn: float) -> Floats:
-    xy: Floats = shapely.get_coordinates(path)
-    xy[:, 0] = np.unwrap(xy[:, 0], period=turn)
-    return xy
+def _edges(shapes: Objects) -> tuple[Floats, Floats, Integers]:
+    """Return the start, the end and the row of each edge."""
+    flat = Layer.from_wkb(shapely_to_wkb(shapes)).shapes
+    starts = np.delete(np.arange(len(flat.xy)), flat.first_vertex[1:] - 1)
+    rows = np.repeat(np.arange(len(shapes)), vertex_counts(flat))
+    return flat.xy[starts], flat.xy[starts + 1], rows[starts]
 
 
-def _ring_area(ring: shapely.Geometry, turn: float) -> shapely.Geometry:
-    xy = _unwrapped(ring, turn)
-    if abs(xy[-1, 0] - xy[0, 0]) > turn / 2:
-        # The ring goes round a pole. It is closed along the map's edge, from its nearest vertex.
-        pole = np.copysign(turn / 4, xy[:, 1].mean())
-        start = int(np.abs(xy[:-1, 1] - pole).argmin())
-        lap = xy[1 : start + 1] + np.array([xy[-1, 0] - xy[0, 0], 0])
-        xy = np.vstack([xy[start:], lap])
-        # Two laps, so that the seam of one falls inside the other.
-        xy = np.vstack([xy, xy[1:] + np.array([xy[-1, 0] - xy[0, 0], 0])])
-        xy = np.vstack([xy, [xy[-1, 0], pole], [xy[0, 0], pole]])
-    return fold(shapely.make_valid(shapely.Polygon(xy), method="structure"), turn)
+def _on_the_map(shapes: Objects, source: str, target: str) -> Objects:
+    """Clip the shapes that run off a world map, as the corner of a sinusoidal tile does."""
+    xy, owners = shapely.get_coordinates(shapes, return_index=True)
+    points = Points(*xy.T)
+    if not len(xy) or _is_faithful_all_over(points, source, target):
+        return shapes
+    moved = Points(*transformer(source, target).transform(*points))
+    off = ~_comes_back(points, moved, source, target)
+    if not off.any() or _repeats_sideways(source):
+        return shapes
+    rows, shapes = np.unique(owners[off]), shapes.copy()
+    if (outline := _map_outline(source)) is None or not outline.intersects(shapes[rows]).all():
+        raise _not_on_earth(xy[off][0], source)
+    shapes[rows] = shapely.intersection(shapely.make_valid(shapes[rows]), outline)
+    return shapes
 
 
-def fold(shape: shapely.Geometry, turn: float) -> shapely.Geometry:
-    """Cut a shape that runs past the antimeridian, and bring every piece onto the map."""
-    world = shapely.box(-turn / 2, -turn / 4, turn / 2, turn / 4)
-    west, _, east, _ = shape.bounds
-    laps = range(round(west / turn), round(east / turn) + 1)
-    shifted = [shapely.transform(shape, lambda xy, lap=lap: xy - [lap * turn, 0]) for lap in laps]
-    return shapely.union_all(shapely.intersection(shapely.make_valid(shifted), world))
+def _repeats_sideways(crs: str) -> bool:
+    """Whether the map is cylindrical, so that past its edge the world begins again."""
+    x, y = _from_own_lon_lat(crs, np.array([10.0, 10, 50]), np.array([10.0, 60, 10]))
+    return bool(np.isclose(x[0], x[1]) and np.isclose(y[0], y[2]))
+
+
+@functools.lru_cache(maxsize=16)
+def _map_outline(crs: str) -> shapely.Geometry | None:
+    """Return the whole world, on a map whose parallels are straight. Others have no simple one."""
+    lat = np.linspace(-90, 90, 18_001)
+    sides = [
+        _from_own_lon_lat(crs, np.full(len(lat), lon), lat) for lon in (-179.999999, 179.999999)
+    ]
+    straight = _from_own_lon_lat(crs, np.zeros(len(lat)), lat)[1]
+    if not (np.isfinite(sides).all() and np.allclose(sides[0][1], straight)):
+        return None
+    return shapely.make_valid(shapely.polygons(np.vstack([sides[0].T, sides[1].T[::-1]])))
+
+
+def _from_own_lon_lat(crs: str, lon: Floats, lat: Floats) -> Floats:
+    """Project degrees that count from the map's central meridian."""
+    projection = Proj(systems.horizontal(crs))
+    centre = re.search(r"lon_0=(\S+)", projection.srs)
+    return np.array(projection(lon + float(centre[1] if centre else 0), lat))
+
+
+def _not_on_earth(vertex: Floats, crs: str) -> InputError:
+    return InputError(
+        f"a shape has the vertex ({vertex[0]:g}, {vertex[1]:g}), which {systems.describe(crs)} "
+        "cannot place on the Earth. Check its CRS, or state the right one with crs=."
+    )

@@ -64,6 +64,11 @@ class Grid(ABC):
     @abstractmethod
     def coarser(self) -> "Grid": ...
 
+    @property
+    def cells_on_map(self) -> tuple[int, int] | None:
+        """The least and greatest cell wholly between longitudes -180 and 180, if others exist."""
+        return None
+
     def may_meet(self, cells: Integers, boxes: Floats) -> Flags:
         """Return false for cells that surely hold no point of their box, padding aside."""
         return np.ones(len(cells), bool)

@@ -2,21 +2,25 @@
 
 import math
 import re
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from sparkgeo.arrays import Integers
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.crs import metres_per_unit
+from sparkgeo.geometry.layer import Layer
 from sparkgeo.grids.base import Grid
 from sparkgeo.grids.h3 import FINEST_RESOLUTION, H3Grid, largest_radius_m
 from sparkgeo.grids.qr import QRGrid, one_digit
-from sparkgeo.kernels.shapes import NOTHING, Shapes
+from sparkgeo.kernels.shapes import NOTHING
 
 # Cells across the median polygon. Hybrid wants mostly core cells that each hold many points;
 # approximate wants about 1% of the points near enough to a border to be misplaced.
 CELLS_ACROSS = {"hybrid": 16, "approximate": 128}
+_OCTAVES, _STEPS_PER_OCTAVE = 48, 256
 
 _CELL_COLUMN = re.compile(r"h3_(?P<h3>\d|1[0-5])|qr_(?P<qr>\d+(?:_\d+)?)")
 
@@ -66,20 +70,29 @@ def grid_of_width(name: str, width: float, width_crs: str | None, crs: str | Non
     return H3Grid(next(fitting, FINEST_RESOLUTION), crs)
 
 
+def count_widths(polygons: Layer) -> Integers:
+    """Return a histogram of the shapes' widths on a log scale, which tasks can add up."""
+    boxes = polygons.shapes.box[polygons.shapes.kind != NOTHING]
+    widths = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
+    octaves = np.log2(widths[widths > 0]).clip(-_OCTAVES, _OCTAVES) + _OCTAVES
+    steps = np.round(octaves * _STEPS_PER_OCTAVE).astype(np.int64)
+    return np.bincount(steps, minlength=2 * _OCTAVES * _STEPS_PER_OCTAVE + 1)
+
+
 def choose_grid(
     mode: str,
     name: str,
     resolution: int | None,
     cell_size: float | None,
     points_crs: str | None,
-    polygons: Shapes,
+    polygon_widths: Callable[[], Integers],
     polygons_crs: str | None,
 ) -> Grid:
     if resolution is not None:
         return h3_grid(resolution, points_crs)
     if cell_size is not None:
         return QRGrid(float(cell_size), points_crs)
-    boxes = polygons.box[polygons.kind != NOTHING]
-    widths = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
-    width = float(np.median(widths[widths > 0])) if widths.any() else 1.0
+    narrower = np.cumsum(polygon_widths())
+    median = np.searchsorted(narrower, narrower[-1] / 2) / _STEPS_PER_OCTAVE - _OCTAVES
+    width = 2.0 ** float(median) if narrower[-1] else 1.0
     return grid_of_width(name, width / CELLS_ACROSS[mode], polygons_crs, points_crs)

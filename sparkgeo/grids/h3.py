@@ -12,8 +12,10 @@ import shapely
 from sparkgeo.arrays import Floats, Integers, Objects, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.crs import EARTH_RADIUS_M, LEAST_RADIUS_M, LON_LAT, full_turn, is_geographic
+from sparkgeo.geometry.datums import transformer
 from sparkgeo.geometry.layer import Points
-from sparkgeo.geometry.reprojection import move_points, split_at_antimeridian, transformer
+from sparkgeo.geometry.longitudes import cut, wrap_points
+from sparkgeo.geometry.reprojection import move_points
 from sparkgeo.grids.base import NO_CELL, Grid
 from sparkgeo.kernels.h3_calls import (
     call_grid_disk,
@@ -106,7 +108,7 @@ class H3Grid(Grid):
         return largest_radius_m(self.resolution) / EARTH_RADIUS_M
 
     def cells(self, points: Points) -> Integers:
-        lon, lat = move_points(points, self.crs, LON_LAT)
+        lon, lat = wrap_points(move_points(points, self.crs, LON_LAT), 360)
         degrees = np.column_stack([lat, lon])
         # H3 would wrap a longitude of -736 round the globe.
         degrees[(np.abs(lon) > 180) | (np.abs(lat) > 90)] = np.nan
@@ -158,7 +160,7 @@ class H3Grid(Grid):
         if is_geographic(self.crs):
             turn = full_turn(self.crs)
             for row in np.flatnonzero(np.ptp(x, axis=1) > turn / 2):
-                polygons[row] = split_at_antimeridian(polygons[row], turn)
+                polygons[row] = cut(polygons[row], turn, -turn / 2, jumps="all")
         return polygons
 
     def coarser(self) -> "H3Grid":

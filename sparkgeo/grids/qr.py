@@ -9,6 +9,7 @@ import shapely
 from sparkgeo.arrays import Flags, Floats, Integers, Objects
 from sparkgeo.geometry.crs import LON_LAT, WGS84, full_turn, is_geographic, metres_per_unit
 from sparkgeo.geometry.layer import Points
+from sparkgeo.geometry.longitudes import wrap_points
 from sparkgeo.geometry.reprojection import move_points
 from sparkgeo.grids.base import NO_CELL, Grid
 from sparkgeo.kernels.outlines import Outlines
@@ -44,11 +45,19 @@ class QRGrid(Grid):
         return np.array([-1.0, -1, 1, 1]) * (_HALF_RANGE - 4) * self.cell_size
 
     def cells(self, points: Points) -> Integers:
+        points = wrap_points(points, full_turn(self.crs))
         with np.errstate(all="ignore"):
             column, row = (np.floor(axis / self.cell_size) for axis in points)
             placed = (np.abs(column) < _HALF_RANGE) & (np.abs(row) < _HALF_RANGE)
             cells = (column.astype(np.int64) << 32) + (row.astype(np.int64) + _HALF_RANGE)
         return np.where(placed, cells, NO_CELL)
+
+    @property
+    def cells_on_map(self) -> tuple[int, int] | None:
+        if not (turn := full_turn(self.crs)):
+            return None
+        columns = min(math.floor(turn / 2 / self.cell_size), _HALF_RANGE - 1)
+        return -columns << 32, (columns << 32) - 1
 
     def centres(self, cells: Integers) -> Points:
         column, row = _places(cells).T

@@ -43,7 +43,7 @@ def audit(spark: SparkSession, source: str | os.PathLike[str] | DataFrame) -> Au
         for name, field in table.fields.items()
         if holds_cells(field.dataType) and (grid := grid_of_column(field.name, side.mark.crs))
     }
-    count = AuditRows(side.columns.geometry, side.mark.layout, sides, cells)
+    count = AuditRows(side.columns.geometry, side.mark.layout, sides, cells, side.mark.crs)
     counted = table.map([count.geometry, *sides, *cells], count, from_arrow_schema(AUDIT_COUNTS))
     totals = counted.agg(*map(F.sum, AUDIT_COUNTS.names)).collect()[0]
     report = Audit(

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from sparkgeo.arrays import Flags
 from sparkgeo.geometry.buffers import floats, present
+from sparkgeo.geometry.crs import full_turn
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.grids.base import NO_CELL, Grid
@@ -32,6 +33,7 @@ class AuditRows:
     layout: str | None
     sides: tuple[str, ...]
     cells: Mapping[str, Grid]
+    crs: str | None = None
 
     def __call__(self, batches: Batches) -> Batches:
         for batch in batches:
@@ -53,7 +55,7 @@ class AuditRows:
         unreadable = invalid = 0
         if isinstance(decoded, Layer):
             unreadable = decoded.invalid_rows
-            decoded = GeometryReader("").make_valid(decoded)
+            decoded = Layer.of(GeometryReader("", turn=full_turn(self.crs)).for_matching(decoded))
             invalid = decoded.invalid_rows - unreadable
         wrong = np.zeros(len(batch), bool)
         for name, grid in self.cells.items():

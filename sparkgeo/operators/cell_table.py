@@ -25,10 +25,11 @@ _MOST_CELLS = 2_000_000
 _MOVED_EDGE_ERROR_M = 0.1
 
 
-def settle_cells(index: Index, query: Query, grid: Grid) -> pa.Table | None:
+def settle_cells(index: Index, query: Query, grid: Grid, wraps: bool = False) -> pa.Table | None:
     """Return CELL, MATCHES and BORDER, or None if no such table is both sound and small.
 
     A point in a BORDER cell needs the exact test. One in a cell that is absent matches nothing.
+    `wraps` says that points with no cell may be at longitudes past 180, and so need the test.
     """
     moves = not same_crs(index.crs, grid.plane)
     if not index.only_areas or (moves and not is_geographic(grid.plane or "")):
@@ -45,6 +46,7 @@ def settle_cells(index: Index, query: Query, grid: Grid) -> pa.Table | None:
     cells, numbers = np.unique(np.append(listed, NO_CELL), return_inverse=True)
     border = np.zeros(len(cells), bool)
     if query.mode == "approximate":
+        border[0] = wraps
         matcher = Matcher(index, replace(query.rule, mode="auto", grid=None))
         pairs = matcher.all_pairs(grid.centres(cells[1:]))
         pairs = Pairs(pairs.probe + 1, pairs.indexed)

@@ -1,7 +1,8 @@
 """The roles of the columns in one side's batches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from sparkgeo.geometry.crs import full_turn
 from sparkgeo.geometry.reader import GeometryReader
 
 
@@ -17,6 +18,9 @@ class Columns:
     # Rows are indexed in this order, which decides between several matches.
     order: tuple[str, ...] = ()
     distance: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reader", replace(self.reader, turn=full_turn(self.crs)))
 
     @property
     def names(self) -> list[str]:

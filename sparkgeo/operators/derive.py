@@ -1,6 +1,6 @@
 """The columns that are derived from a geometry column: its boxes and its cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ import pyarrow as pa
 from sparkgeo.arrays import Flags, Floats
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import present
+from sparkgeo.geometry.crs import full_turn
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.reprojection import move_layer
@@ -50,7 +51,8 @@ class Derive:
 
     def cells(self, decoded: Points | Layer, has_value: Flags) -> list[pa.Array]:
         if not self.points:
-            layer = self.reader.make_valid(Layer.of(decoded))
+            reader = replace(self.reader, turn=full_turn(self.grids[0].crs))
+            layer = Layer.of(reader.for_matching(decoded))
             return [cover_lists(layer, grid, has_value) for grid in self.grids]
         if isinstance(decoded, Layer):
             if not decoded.holds_only(POINT):

@@ -1,11 +1,14 @@
 """The exact test of candidate pairs: compiled where it can decide, GEOS for the rest."""
 
+from functools import cached_property
+
 import numpy as np
 import shapely
 
 from sparkgeo.arrays import Flags, Integers, Objects
+from sparkgeo.geometry.longitudes import overlaps_seam, trimmed
 from sparkgeo.kernels.relate import relate_pairs
-from sparkgeo.kernels.shapes import COLLECTION, Shapes
+from sparkgeo.kernels.shapes import AREA, COLLECTION, LINES, Shapes
 from sparkgeo.operators.index import Index
 from sparkgeo.operators.predicates import ASK_GEOS, PREDICATES, YES, verdicts
 
@@ -22,6 +25,10 @@ class GeosShapes:
         # The rows whose first vertex is known to lie in no polygon that they are tested against.
         self.starts_outside = np.zeros(len(index.layer), bool)
         self._prepared: dict[int, shapely.Geometry] = {}
+
+    @cached_property
+    def any_overlap_seam(self) -> bool:
+        return bool(overlaps_seam(self.index.layer.shapes.box).any())
 
     def vertices(self, rows: Integers) -> Integers:
         shapes = self.index.layer.shapes
@@ -74,7 +81,19 @@ def refine(
         swap = b.vertices(b_rows[pairs]) > a.vertices(a_rows[pairs])
         holds[pairs[~swap]] = _ask_geos(predicate, first[~swap], second[~swap])
         holds[pairs[swap]] = _ask_geos(PREDICATES[predicate].converse, second[swap], first[swap])
+    if predicate not in ("intersects", "touches") and (a.any_overlap_seam or b.any_overlap_seam):
+        pairs = np.flatnonzero(_reach_seam(a_shapes, a_rows) & _reach_seam(b_shapes, b_rows))
+        first, second = a.take(a_rows[pairs]), b.take(b_rows[pairs])
+        # What holds another properly keeps its overlap, so that the cut is not taken for a border.
+        first = first if predicate == "contains_properly" else trimmed(first)
+        second = second if predicate == "within_properly" else trimmed(second)
+        holds[pairs] = _ask_geos(predicate, first, second)
     return holds
+
+
+def _reach_seam(shapes: Shapes, rows: Integers) -> Flags:
+    has_edges = np.isin(shapes.kind[rows], (LINES, AREA, COLLECTION))
+    return np.asarray(has_edges & (np.abs(shapes.box[rows, ::2]) >= 180).any(axis=1))
 
 
 def _boxes_allow(predicate: str, a: Shapes, a_rows: Integers, b: Shapes, b_rows: Integers) -> Flags:

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from sparkgeo.geometry.buffers import row_sizes
-from sparkgeo.geometry.layer import Layer
+from sparkgeo.geometry.layer import Layer, Points
+from sparkgeo.geometry.longitudes import wrap_points
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.kernels.shapes import NOTHING, POINT
 from sparkgeo.operators.batches import Batches
@@ -42,6 +43,7 @@ class SampleRows:
     def _describe(self, column: pa.Array) -> pa.RecordBatch:
         shapes = Layer.of(self.reader.decode(column)).shapes
         rows = shapes.kind != NOTHING
-        x, y = (shapes.box[rows, :2] / 2 + shapes.box[rows, 2:] / 2).T
+        centres = Points(*(shapes.box[rows, :2] / 2 + shapes.box[rows, 2:] / 2).T)
+        x, y = wrap_points(centres, self.reader.turn)
         stands_for = np.maximum(row_sizes(column)[rows] + ROW_OVERHEAD, self.step)
         return pa.record_batch([x, y, stands_for, shapes.kind[rows] == POINT], SAMPLE)

@@ -100,7 +100,7 @@ class Search:
     def __init__(self, query: Query, indexed: IndexedRows) -> None:
         self.query, self.rows = query, indexed.rows
         self.matcher = Matcher(indexed.index, query.rule)
-        self.overlaps = Overlaps(indexed.index, query.probe, query.probe_is_left)
+        self.overlaps = Overlaps(indexed, query.indexed, query.probe, query.probe_is_left)
         self.near = None
         if query.near and indexed.near:
             self.near = NearSearch(indexed.near, query.near, query.probe, indexed.rows)

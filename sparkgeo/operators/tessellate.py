@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkgeo.geometry.layer import Layer, shapely_to_wkb
+from sparkgeo.geometry.longitudes import trim_layer
 from sparkgeo.geometry.reprojection import move_layer
 from sparkgeo.grids.base import Grid
 from sparkgeo.grids.chips import cut_chips
@@ -34,7 +35,7 @@ class Tessellate:
     def __call__(self, batches: Batches) -> Batches:
         reader, grid = self.columns.reader, self.grid
         for batch in batches:
-            layer = Layer.of(reader.read(batch[self.columns.geometry]))
+            layer = trim_layer(Layer.of(reader.read(batch[self.columns.geometry])))
             for rows, cover in covers(move_layer(layer, grid.crs, grid.plane), grid):
                 yield from self._rows(batch[rows], layer, rows.start, cover)
             reader.report(layer.invalid_rows)

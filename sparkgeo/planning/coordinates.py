@@ -2,11 +2,14 @@
 
 import logging
 
+import numpy as np
+
+from sparkgeo.arrays import Integers
 from sparkgeo.errors import InputError
-from sparkgeo.geometry.crs import LON_LAT, describe, same_crs
+from sparkgeo.geometry.crs import LON_LAT, describe, horizontal, same_crs
+from sparkgeo.geometry.datums import require_known_shift, require_surface, transformer
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.metric import Metric, is_off_globe
-from sparkgeo.geometry.reprojection import transformer
 from sparkgeo.kernels.shapes import NOTHING, extent
 
 log = logging.getLogger("sparkgeo")
@@ -19,8 +22,24 @@ def require_comparable(left_crs: str | None, right_crs: str | None) -> None:
             f"the CRS of the {unknown} side is unknown, while the other side is in "
             f"{describe(known)}. State it with {unknown}_crs=, or with crs= where it is read."
         )
-    if not same_crs(left_crs, right_crs):
-        transformer(left_crs, right_crs)
+    if left_crs and right_crs:
+        require_surface(left_crs)
+        require_surface(right_crs)
+        if not same_crs(left_crs, right_crs):
+            require_known_shift(left_crs, right_crs)
+
+
+def require_meeting(left_crs: str | None, right_crs: str | None, plane: str | None) -> None:
+    """A guess that moves both sides alike does no harm. Any other is refused."""
+    if (
+        left_crs
+        and right_crs
+        and plane
+        and horizontal(left_crs).datum != horizontal(right_crs).datum
+    ):
+        for crs in (left_crs, right_crs):
+            if not same_crs(crs, plane):
+                require_known_shift(crs, plane)
 
 
 def check_shared_plane(sides: list[Layer]) -> None:
@@ -58,7 +77,7 @@ def require_measurable(metric: Metric, left_crs: str | None, right_crs: str | No
         )
     if metric.on_ground:
         for crs in (left_crs, right_crs):
-            transformer(crs, LON_LAT)
+            transformer(crs or LON_LAT, LON_LAT)
     elif not same_crs(left_crs, right_crs):
         raise InputError(
             f'unit="crs" could mean {describe(left_crs)} or {describe(right_crs)}, as the two '
@@ -66,11 +85,13 @@ def require_measurable(metric: Metric, left_crs: str | None, right_crs: str | No
         )
 
 
-def count_misplaced(layer: Layer) -> tuple[int, int, int]:
+def count_misplaced(layer: Layer, turn: float) -> Integers:
     """Count the lon/lat rows, those out of range, and those that would fit with x and y swapped."""
-    boxes = layer.shapes.box[layer.shapes.kind != NOTHING]
-    off = is_off_globe(boxes)
-    return len(boxes), int(off.sum()), int((off & ~is_off_globe(boxes[:, [1, 0, 3, 2]])).sum())
+    boxes = layer.shapes.box[layer.shapes.kind != NOTHING] * (360 / turn)
+    # A box may be drawn generously round the world, or round a pole.
+    nearest = np.clip(0, boxes[:, :2], boxes[:, 2:])
+    off, off_if_swapped = (is_off_globe(np.tile(xy, 2)) for xy in (nearest, nearest[:, ::-1]))
+    return np.array([len(boxes), off.sum(), (off & ~off_if_swapped).sum()])
 
 
 def misplacement(rows: int, off: int, swapped: int) -> str | None:
@@ -81,5 +102,8 @@ def misplacement(rows: int, off: int, swapped: int) -> str | None:
             "Swap x and y: x is always the longitude."
         )
     if off > 0.9 * rows:
-        return "is said to be lon/lat, but its coordinates are out of range. State its true CRS."
+        return (
+            "is said to be lon/lat, but its coordinates are out of range. State its true CRS, with "
+            "crs= where it is read or in sg.with_geometry."
+        )
     return None

@@ -8,16 +8,17 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from sparkgeo.arrays import Integers
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.reprojection import meeting_crs, move_points
 from sparkgeo.grids.base import Grid
-from sparkgeo.grids.choice import choose_grid
+from sparkgeo.grids.choice import choose_grid, count_widths
 from sparkgeo.kernels.shapes import extent
 from sparkgeo.operators.columns import Columns
 from sparkgeo.operators.predicates import PREDICATES
 from sparkgeo.operators.proximity import Proximity
 from sparkgeo.operators.search import Query
-from sparkgeo.planning.coordinates import check_shared_plane, describe_meeting
+from sparkgeo.planning.coordinates import check_shared_plane, describe_meeting, require_meeting
 from sparkgeo.planning.options import JoinOptions
 from sparkgeo.planning.plan import Plan
 
@@ -26,12 +27,16 @@ log = logging.getLogger("sparkgeo")
 
 @dataclass(frozen=True)
 class Outline:
-    """What is known of a side. `fetch` returns some or all of its geometries, and may run a job."""
+    """What is known of a side. `fetch` returns some or all of its geometries, and may run a job.
+
+    Unless it returns all, `tally` runs a job that adds up a count over all of them.
+    """
 
     name: str
     columns: Columns
     points: bool
     fetch: Callable[[], pa.Array]
+    tally: Callable[[Callable[[Layer], Integers]], Integers] | None = None
 
     @cached_property
     def geometries(self) -> pa.Array:
@@ -62,6 +67,7 @@ def plan_query(
     if near:
         plane = near.metric.plane(plane)
     crs = {side.name: side.columns.crs for side in (probe, indexed)}
+    require_meeting(crs["left"], crs["right"], plane)
     meeting = describe_meeting(crs["left"], crs["right"], plane)
     log.info("CRS: %s.", meeting)
     if plane is None:
@@ -74,13 +80,15 @@ def plan_query(
     approximate = options.mode == "approximate"
     if options.uses_fixed_grid and (approximate or not indexed.points):
         points, polygons = (indexed, probe) if indexed.points else (probe, indexed)
+        # The grid decides approximate mode's rows, so it must not depend on which come first.
+        tally = approximate and polygons.tally
         grid = choose_grid(
             options.mode,
             options.grid_name,
             options.resolution,
             options.cell_size,
             points.columns.crs,
-            polygons.layer.shapes,
+            lambda: tally(count_widths) if tally else count_widths(polygons.layer),
             polygons.columns.crs,
         )
         query = replace(query, grid=grid, snaps_indexed=indexed.points)

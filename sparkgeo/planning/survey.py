@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from sparkgeo.arrays import Floats, Integers
+from sparkgeo.geometry.crs import full_turn
 from sparkgeo.geometry.layer import Points
+from sparkgeo.geometry.longitudes import wrap_points
 from sparkgeo.geometry.reprojection import move_points
 from sparkgeo.geometry.wkb_types import base_names
 from sparkgeo.operators.clustering import FILE_BYTES
@@ -79,7 +81,7 @@ class Survey:
         return Steps(curve, ranks[order[np.searchsorted(np.cumsum(self.bytes[order]), marks)]])
 
     def moved(self, source: str | None, target: str | None) -> "Survey":
-        x, y = move_points(Points(self.x, self.y), source, target)
+        x, y = move_points(wrap_points(Points(self.x, self.y), full_turn(source)), source, target)
         return replace(self, x=x, y=y)
 
     def __add__(self, other: "Survey") -> "Survey":

@@ -3,7 +3,8 @@
 import numpy as np
 
 from sparkgeo.arrays import Flags, Floats
-from sparkgeo.geometry.crs import full_turn, is_geographic, same_crs
+from sparkgeo.geometry.crs import same_crs
+from sparkgeo.geometry.longitudes import lapped
 from sparkgeo.geometry.reprojection import move_box
 from sparkgeo.kernels.shapes import extent
 
@@ -17,10 +18,7 @@ def windows_around(boxes: Floats, crs: str | None, target: str | None) -> Floats
     boxes = boxes[boxes[:, 0] <= boxes[:, 2]]
     if len(boxes) and not same_crs(crs, target):
         moved = move_box(np.array(extent(boxes)), crs, target)
-        if moved is None or not (target and is_geographic(target)):
-            return None if moved is None else moved[None]
-        # PROJ takes a longitude of 286 for one of -74.
-        return moved + np.outer([-1, 0, 1], [1, 0, 1, 0]) * full_turn(target)
+        return None if moved is None else moved[None]
     if len(boxes) <= _MOST_WINDOWS:
         return boxes
     # Each box joins the window of its corner's cell, in a grid that follows a sample.
@@ -32,6 +30,12 @@ def windows_around(boxes: Floats, crs: str | None, target: str | None) -> Floats
     for bound, values in zip(bounds, (boxes * [1, 1, -1, -1]).T, strict=True):
         np.minimum.at(bound, cells, values)
     return (bounds.T * [1, 1, -1, -1])[bounds[0] < np.inf]
+
+
+def windows_on_globe(windows: Floats) -> Floats:
+    """Return lon/lat windows at the longitudes from -180 to 180 that they stand for."""
+    copies = np.vstack(lapped(windows, 360))
+    return copies[(copies[:, 0] <= 180) & (copies[:, 2] >= -180)]
 
 
 def with_rounding(boxes: Floats) -> Floats:

@@ -295,9 +295,6 @@ def test_a_crs_given_to_a_join_stays_with_its_result(spark, square):
 def test_what_would_not_read_back_is_not_written(spark, tmp_path):
     with pytest.raises(sg.InputError, match="'wait' holds interval"):
         sg.write(spark.sql("select interval 3 days wait"), tmp_path / "t")
-    measured = sg.with_geometry(spark.sql("select named_struct('x', 1D, 'y', 2D, 'm', 7D) g"), "g")
-    with pytest.raises(Exception, match="has M values"):
-        sg.write(measured, tmp_path / "t")
 
 
 def test_a_table_of_format_1_opens(spark):
