@@ -158,6 +158,8 @@ class _Layer:
             if _is_geometry(field):
                 columns[at] = straightened(columns[at], str(self.dataset))
                 shapes.append(at)
+            elif possible_types(field):
+                columns[at] = pc.if_else(pc.equal(columns[at], ""), None, columns[at])
             fields.append(field.with_type(columns[at].type).with_nullable(True))
         id_name, *others = map(str.lower, batch.schema.names)
         first = 0 if self.keeps_ids and id_name not in others else 1
@@ -238,16 +240,17 @@ class _Layer:
 
 
 def _next_unaltered(reader: pa.RecordBatchReader, dataset: Dataset) -> pa.RecordBatch | None:
-    """GDAL only warns when it reads 1,5 as 1, or cuts a number down to its column's type."""
+    """GDAL only warns when it reads 1,5 as 1 or '' as 1970-01-01, or cuts a number down."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         batch = next(reader, None)
     for each in caught:
-        if _ALTERED.search(text := str(each.message)):
+        if _HARMLESS.search(text := str(each.message)):
+            continue
+        if _ALTERED.search(text):
             raise InputError(
-                f"{dataset} has a value that does not fit its column: {text} Correct it."
+                f"{dataset} has a value of the wrong type: {text.rstrip('.')}. Correct it."
             )
-        if not _HARMLESS.search(text):
-            warnings.warn(each.message, stacklevel=1)
+        warnings.warn(each.message, stacklevel=1)
     return batch
 
 

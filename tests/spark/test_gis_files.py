@@ -149,6 +149,20 @@ def test_a_geopackage_number_that_is_none_is_refused(spark, tmp_path, value):
         sg.read(spark, path)
 
 
+def test_an_empty_time_in_a_geopackage_does_not_become_1970(spark, tmp_path):
+    moment = dt.datetime(2024, 1, 15, 8, 30)
+    saved = layer(day=[moment.date()] * 2, seen=[moment] * 2)
+    saved.to_file(path := tmp_path / "t.gpkg", use_arrow=True, SPATIAL_INDEX="NO")
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE t SET seen = '' WHERE fid = 1")
+    rows = sg.read(spark, path).select("day", "seen").collect()
+    assert list(map(tuple, rows)) == [(moment.date(), None), (moment.date(), moment)]
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE t SET day = '' WHERE fid = 1")
+    with pytest.raises(sg.InputError, match="column day"):
+        sg.read(spark, path)
+
+
 @pytest.mark.parametrize("records", [2, 4])
 def test_a_shapefile_whose_parts_disagree_is_refused(spark, tmp_path, records):
     layer(n=range(3)).to_file(tmp_path / "a.shp")
