@@ -1,8 +1,10 @@
 """The errors that bad input raises, and the wording they share."""
 
+import contextlib
 import difflib
+import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 # Spark wraps what a worker raised, or what its own reader found, in a long trace.
 _BAD_INPUT_IN_TRACE = re.compile(
@@ -10,6 +12,15 @@ _BAD_INPUT_IN_TRACE = re.compile(
     r"|(?P<spark>\[(?:FAILED_READ_FILE|CAST_\w+|ARITHMETIC_OVERFLOW|DIVIDE_BY_ZERO|CANNOT_PARSE_\w+).*)",
     re.MULTILINE,
 )
+_STORE_ERROR_IN_TRACE = re.compile(r"StoreError: (.*?)(?: SQLSTATE: \w+)?$", re.MULTILINE)
+# Neither PyArrow nor Spark has a class for a store's failures, as against a file's bad bytes.
+_STORE_FAILED = re.compile(
+    r"AWS Error|google::cloud::Status|Azure Error|HDFS \w+ failed|Status Code: (?:40[138]|429|5)"
+    r"|\b(?:AccessDenied|AccessControl|AbfsRestOperation|Connect|Socket\w*|UnknownHost)Exception"
+    r"|Permission denied"
+)
+_DENIED = re.compile(r"ACCESS_DENIED|PERMISSION_DENIED|\b403\b|AccessDenied|AccessControl")
+_WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)
 
 
 class InputError(ValueError):
@@ -22,6 +33,14 @@ class MissingPathError(InputError, FileNotFoundError):
 
 class MissingColumnError(InputError):
     """A named column does not exist."""
+
+
+class TableChangedError(InputError):
+    """Another job changed a table while this one used it. Running again may succeed."""
+
+
+class StoreError(OSError):
+    """A disk or an object store was busy, full or refusing. Running again may succeed."""
 
 
 class CheckFailedError(Exception):
@@ -46,12 +65,53 @@ def require_choice(argument: str, given: object, choices: Iterable[str]) -> None
         raise InputError(f"{argument}={given!r} is not known. {suggest(given, choices)}")
 
 
+def one_line(error: BaseException) -> str:
+    return " ".join(str(error).split())
+
+
+def is_store_fault(error: BaseException) -> bool:
+    """Return whether the store failed, rather than the path or the file's content being wrong."""
+    if "NO_SUCH_BUCKET" in str(error):
+        return False
+    if number := getattr(error, "errno", None):
+        return number not in _WRONG_PATH
+    return bool(_STORE_FAILED.search(str(error)))
+
+
+def is_denial(error: BaseException) -> bool:
+    return isinstance(error, PermissionError) or bool(_DENIED.search(str(error)))
+
+
+@contextlib.contextmanager
+def blaming_the_store(action: str) -> Iterator[None]:
+    """Turn a store's failure to do something, such as "read a.parquet", into a StoreError."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, StoreError) or not is_store_fault(error):
+            raise
+        remedy = "Check the permissions" if is_denial(error) else "Try again later"
+        raise StoreError(f"the store failed to {action} ({one_line(error)}). {remedy}.") from None
+
+
+def retry_message(error: BaseException) -> str | None:
+    """Return the cause if the same job may succeed later, wherever it was raised."""
+    if isinstance(error, StoreError | TableChangedError):
+        return str(error)
+    found = _STORE_ERROR_IN_TRACE.search(str(error))
+    return found[1] if found else None
+
+
 def bad_input_message(error: BaseException) -> str | None:
     """Return the cause if the fault is in the input, wherever it was raised."""
+    if retry_message(error):
+        return None
     if isinstance(error, InputError):
         return str(error)
     found = _BAD_INPUT_IN_TRACE.search(str(error))
-    return found["ours"] or found["spark"] if found else None
+    if not found or (found["spark"] and is_store_fault(error)):
+        return None
+    return found["ours"] or found["spark"]
 
 
 def first_line(error: BaseException) -> str:

@@ -9,7 +9,7 @@ import pytest
 
 from sparkgeo import InputError
 from sparkgeo.io.commit import commit, staging, table_files
-from sparkgeo.io.listing import files_at
+from sparkgeo.io.listing import arrow_listing
 from sparkgeo.io.location import Location
 
 OLD = ["day=1/part-a.parquet", "day=2/part-b.parquet"]
@@ -55,7 +55,7 @@ def test_a_commit_killed_at_any_step_leaves_the_old_table_or_the_new(place):
         mortal = Mortal(table.filesystem, changes)
         with contextlib.suppress(Killed):
             write(table, NEW, committer=Location(mortal, table.path, ""))
-        outcomes.append([info.path.removeprefix(table / "") for info in files_at(table)])
+        outcomes.append([file.removeprefix(table / "") for file in arrow_listing(table).files])
         write(table, ["day=9/part-z.parquet"], lambda old: [])
         left = sorted(name for name, info in table.entries().items() if info.is_file)
         assert left == [*outcomes[-1], "day=9/part-z.parquet"]

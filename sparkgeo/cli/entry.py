@@ -11,7 +11,7 @@ from sparkgeo.cli.commands import prepare_command
 from sparkgeo.cli.demo import run_demo
 from sparkgeo.cli.report import RunReport
 from sparkgeo.cli.terminal import log, progress_bar, quiet_session
-from sparkgeo.errors import CheckFailedError, InputError, bad_input_message
+from sparkgeo.errors import CheckFailedError, InputError, bad_input_message, retry_message
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,10 +26,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"sparkgeo: check failed: {failure}", file=sys.stderr)
         return 3
     except Exception as error:
-        if (message := bad_input_message(error)) is None:
+        bad_input = bad_input_message(error)
+        if (message := bad_input or retry_message(error)) is None:
             raise
         print(f"sparkgeo: {message}", file=sys.stderr)
-        return 2
+        return 2 if bad_input else 1
     finally:
         log.removeHandler(handler)
         log.setLevel(level)

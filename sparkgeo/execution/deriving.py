@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
@@ -36,6 +37,7 @@ from sparkgeo.planning.survey import Survey
 
 # Delta keeps statistics for a table's first 32 leaf columns, and Iceberg for its first 100.
 _STATISTICS_WINDOW = 32
+_BOX_KEY = "sparkgeo_box"
 
 
 @dataclass(frozen=True)
@@ -72,24 +74,85 @@ class CellRequest:
         return tuple(dict.fromkeys([*self.grids, *chosen]))
 
 
+def as_box(field: T.StructField, cells: Sequence[str]) -> T.StructField:
+    """Label a column as the box of the geometry, and name the cell columns that came with it."""
+    label = {_BOX_KEY: {"name": field.name, "cells": list(cells)}}
+    return T.StructField(field.name, field.dataType, True, field.metadata | label)
+
+
+def _carried(fields: Fields) -> Fields:
+    """Return the boxes and cells that are there only to describe the geometry.
+
+    A cell column that has parted from its box, as the key of a groupBy does, is the user's data.
+    """
+    labels = {name: field.metadata.get(_BOX_KEY, {}) for name, field in fields.items()}
+    boxes = {
+        name: field
+        for name, field in fields.items()
+        if labels[name].get("name") == field.name
+        or (is_derived(field) and isinstance(field.dataType, T.StructType))
+    }
+    cells = {cell for name in boxes for cell in labels[name].get("cells", ())}
+    return boxes | {name: f for name, f in fields.items() if is_derived(f) and f.name in cells}
+
+
 def carried_grids(fields: Fields, crs: str | None) -> tuple[Grid, ...]:
     """Return the grids of the cell columns that came with a table, to be derived afresh."""
-    grids = (grid_of_column(field.name, crs) for field in fields.values() if is_derived(field))
+    grids = (grid_of_column(field.name, crs) for field in _carried(fields).values())
     return tuple(grid for grid in grids if grid)
 
 
-def without_derived(fields: Fields, grids: Sequence[Grid]) -> Fields:
-    """Return the columns that stay when a box and these cells are derived afresh."""
-    cells, kept = {grid.column for grid in grids}, {}
-    for name, field in fields.items():
-        if field.name.lower() in cells and not holds_cells(field.dataType):
+def without_derived(fields: Fields, grids: Sequence[Grid] = ()) -> Fields:
+    """Return the user's own columns."""
+    return make_room(fields, grids)[0]
+
+
+def make_room(
+    fields: Fields, grids: Sequence[Grid], box: str | None = None
+) -> tuple[Fields, dict[str, str]]:
+    """Return the columns that stay when a box and these cells are derived afresh.
+
+    Also return those of the user's whose names are needed, each with the derived column that
+    takes its place. `require_unchanged` must see them.
+    """
+    carried, cells = _carried(fields), {grid.column for grid in grids}
+    kept, claimed = {}, {}
+    for column, field in fields.items():
+        name = field.name.lower()
+        if column in carried:
+            continue
+        if name in cells and not holds_cells(field.dataType):
             raise InputError(
                 f"column {field.name!r} holds {field.dataType.simpleString()}, and its name is "
                 "needed for the cells. Rename it."
             )
-        if not (field.name.lower() in cells or is_derived(field) or is_box(field)):
-            kept[name] = field
-    return kept
+        if name in cells or (name == box and is_box(field)):
+            claimed[column] = name
+        else:
+            kept[column] = field
+    return kept, claimed
+
+
+def require_unchanged(
+    batch: pa.RecordBatch, claimed: Mapping[str, str], derive: Derive, derived: list[pa.Array]
+) -> None:
+    """A derived column may take the place of a user's only if it has the same values."""
+    for column, name in claimed.items():
+        ours, theirs = derived[derive.schema.names.index(name)], batch[column]
+        if name == derive.box_name:
+            a, b = (
+                np.array([side.to_numpy(zero_copy_only=False) for side in each.flatten()], float)
+                for each in (ours, theirs)
+            )
+            same = theirs.type.names == ours.type.names and np.array_equal(a, b, equal_nan=True)
+        else:
+            same = pa.types.is_nested(ours.type) == pa.types.is_nested(theirs.type)
+            same = same and ours.equals(theirs.cast(ours.type))
+        if not same:
+            raise InputError(
+                f"column {name!r} would be replaced by the one that is derived from the geometry, "
+                "and their values differ. Rename it to keep it, or drop it."
+            )
 
 
 def is_box(field: T.StructField) -> bool:
@@ -138,18 +201,21 @@ def index(df: DataFrame, *, h3: Any = None, cell_size: Any = None) -> DataFrame:
     side = Side(df, "table", None, None, "repair", as_chips=True)
     table, geometry, fields = side.table, side.columns.geometry, left_fields(side)
     grids = _fixed_grids(h3, cell_size, side.mark.crs) or carried_grids(fields, side.mark.crs)
-    kept, points = without_derived(fields, grids), side.mark.points
+    (kept, claimed), points = make_room(fields, grids), side.mark.points
     if grids and points is None:
         points = survey_table(table, [geometry], geometry, side.columns.reader, {}).only_points
     derive = Derive(side.columns.reader, box_name(kept), grids, bool(points))
     added = {field.name: as_derived(field) for field in from_arrow_schema(derive.schema)}
+    added[derive.box_name] = as_box(added[derive.box_name], [grid.column for grid in grids])
 
     def compute(batches: Batches) -> Iterator[pa.Array]:
         for batch in batches:
-            yield pa.StructArray.from_arrays(derive(batch[0]), fields=list(derive.schema))
+            derived = derive(batch[0])
+            require_unchanged(batch, claimed, derive, derived)
+            yield pa.StructArray.from_arrays(derived, fields=list(derive.schema))
 
-    frame = table.frame(list(dict.fromkeys([*kept, geometry])))
-    frame, column = computed(frame, [geometry], compute, from_arrow_schema(derive.schema))
+    frame = table.frame(list(dict.fromkeys([*kept, *claimed, geometry])))
+    frame, column = computed(frame, [geometry, *claimed], compute, from_arrow_schema(derive.schema))
     frame = frame.select(*kept, column.alias("derived")).select(*kept, "derived.*")
     leaves = sum(_leaves(field.dataType) for field in (kept | added).values())
     return restore(frame, kept | added if leaves <= _STATISTICS_WINDOW else added | kept)

@@ -1,7 +1,7 @@
 """Reading Parquet row groups with PyArrow, on the driver or inside a task."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.fs
 import pyarrow.parquet as pq
 
 from sparkgeo.arrays import Flags, Floats, Integers
-from sparkgeo.errors import InputError
+from sparkgeo.errors import InputError, StoreError, blaming_the_store, one_line
 from sparkgeo.execution.sources import Recipe, follow_recipes, stored_columns
 from sparkgeo.execution.statistics import group_boxes
 from sparkgeo.operators.batches import BATCH_BYTES, Batches
@@ -24,6 +25,11 @@ _ROWS_PER_BATCH = 1 << 16
 _FIRST_BATCH_ROWS = 64
 # A Python task costs about 20 ms to start, and reads this much in about 0.5 s.
 _BYTES_PER_TASK = 512 << 20
+# From these days on, counted from 1970, Spark's old calendar agrees with today's.
+_SAME_DATES_FROM, _SAME_TIMES_FROM = -141_427, -25_567
+
+# Gives a stored column, which it is told the name of, in the type in which Spark would hold it.
+Convert = Callable[[pa.Array, str], pa.Array]
 
 
 class ParquetFile(NamedTuple):
@@ -53,6 +59,7 @@ class RowGroupReader:
     recipes: Sequence[Recipe]
     schema: pa.Schema
     folder_columns: frozenset[str]
+    convert: Convert
 
     @cached_property
     def first_rows(self) -> Integers:
@@ -63,38 +70,88 @@ class RowGroupReader:
         for file, members in groupby(
             self.groups[numbers.start : numbers.stop], lambda group: group.file
         ):
-            if ParquetFile.of(self.filesystem.get_file_info(file.path)) != file:
+            try:
+                with blaming_the_store(f"read {file.path}"):
+                    for batch in self._read_file(file, [group.number for group in members]):
+                        yield follow_recipes(batch, self.recipes, self.schema, position)
+                        position += len(batch)
+            except StoreError:
+                raise
+            except FileNotFoundError:
                 raise InputError(
                     f"{file.path} has changed or gone since sg.read opened it. Read it again."
-                )
-            values = folder_values(file.path)
-            try:
-                for batch in self._read_file(file.path, [group.number for group in members]):
-                    for name in self.folder_columns.intersection(stored_columns(self.recipes)):
-                        value = pa.scalar(values.get(name), pa.string())
-                        batch = batch.append_column(name, pa.repeat(value, len(batch)))
-                    yield follow_recipes(batch, self.recipes, self.schema, position)
-                    position += len(batch)
+                ) from None
             except (OSError, pa.ArrowInvalid) as error:
-                cause = " ".join(str(error).split())
                 raise InputError(
-                    f"{file.path} has a timestamp finer than Spark's microseconds. Round it."
-                    if "would lose data" in cause
-                    else f"{file.path} is damaged ({cause}). Restore or remove it."
+                    f"{file.path} is damaged ({one_line(error)}). Restore or remove it."
                 ) from None
 
-    def _read_file(self, path: str, groups: list[int]) -> Batches:
-        columns = [n for n in stored_columns(self.recipes) if n not in self.folder_columns]
-        with self.filesystem.open_input_file(path) as stream:
-            file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
-            for group in groups:
-                for batch in file.iter_batches(
-                    _FIRST_BATCH_ROWS, [group], columns, use_threads=False
-                ):
-                    # A footer understates repeated values, so batches are sized by what comes out.
-                    fitting = len(batch) * BATCH_BYTES // max(batch.nbytes, 1)
-                    file.reader.set_batch_size(max(min(fitting, _ROWS_PER_BATCH), 1))
-                    yield batch
+    def read_contents(self, files: Batches) -> Batches:
+        """Read whole files, given as rows of their paths and bytes."""
+        for paths, contents in (batch.columns for batch in files):
+            for path, content in zip(paths.to_pylist(), contents, strict=True):
+                for batch in self._decode(pa.BufferReader(content.as_buffer()), path, None):
+                    yield follow_recipes(batch, self.recipes, self.schema)
+
+    def _read_file(self, pinned: ParquetFile, groups: list[int]) -> Batches:
+        if ParquetFile.of(self.filesystem.get_file_info(pinned.path)) != pinned:
+            raise FileNotFoundError
+        with self.filesystem.open_input_file(pinned.path) as stream:
+            yield from self._decode(stream, pinned.path, groups)
+
+    def _decode(self, stream: pa.NativeFile, path: str, groups: list[int] | None) -> Batches:
+        """Yield the stored columns, those that folders give, and nulls for any that it lacks."""
+        names, values = stored_columns(self.recipes), folder_values(path)
+        kinds = dict(zip(self.recipes, self.schema.types, strict=True))
+        # In nanoseconds, Spark's INT96 timestamps would overflow after the year 2262.
+        file = pq.ParquetFile(
+            stream, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us"
+        )
+        stored = file.schema_arrow.names
+        spellings = {name.lower(): name for name in stored} | {name: name for name in stored}
+        columns, constants = {}, {}
+        for name in names:
+            kind, spelling = kinds.get(name, pa.float64()), spellings.get(name)
+            if name in self.folder_columns:
+                constants[name] = pa.array([values.get(name)], pa.string()).cast(kind)[0]
+            elif spelling := spelling or spellings.get(name.lower()):
+                columns[name] = spelling
+            else:
+                constants[name] = pa.scalar(None, kind)
+        is_julian = has_julian_dates(file.metadata)
+        for group in range(file.num_row_groups) if groups is None else groups:
+            for batch in file.iter_batches(
+                _FIRST_BATCH_ROWS, [group], list(columns.values()), use_threads=False
+            ):
+                # A footer understates repeated values, so batches are sized by what comes out.
+                fitting = len(batch) * BATCH_BYTES // max(batch.nbytes, 1)
+                file.reader.set_batch_size(max(min(fitting, _ROWS_PER_BATCH), 1))
+                arrays = {n: self.convert(batch[s], n) for n, s in columns.items()}
+                if is_julian and any(map(_is_ancient, arrays.values())):
+                    raise InputError(
+                        f"{path} has dates before 1582, or times before 1900, in the "
+                        "calendar of Spark 2. Read it with spark.read and write it again."
+                    )
+                arrays |= {n: pa.repeat(value, len(batch)) for n, value in constants.items()}
+                yield pa.record_batch(arrays) if arrays else batch
+
+
+def has_julian_dates(footer: pq.FileMetaData) -> bool:
+    """Spark's own reader shifts the dates that its old versions wrote in the Julian calendar."""
+    metadata = footer.metadata or {}
+    legacy = any(key.startswith(b"org.apache.spark.legacy") for key in metadata)
+    return bool(legacy or metadata.get(b"org.apache.spark.version", b"3") < b"3")
+
+
+def _is_ancient(values: pa.Array) -> bool:
+    if pa.types.is_struct(values.type):
+        return any(map(_is_ancient, values.flatten()))
+    if pa.types.is_nested(values.type):
+        return _is_ancient(values.values)
+    if not (pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)):
+        return False
+    first = _SAME_DATES_FROM if pa.types.is_date(values.type) else _SAME_TIMES_FROM
+    return bool((pc.min(values.cast(pa.date32()).cast(pa.int32())).as_py() or 0) < first)
 
 
 @dataclass(frozen=True)
@@ -102,20 +159,27 @@ class ParquetScan:
     """Storage for a pinned list of files. `readable` columns come out as Spark would give them.
 
     `coverings` has the four leaf columns that bound each geometry column. `spark_reads` is false
-    where only PyArrow can open the files.
+    where only PyArrow can open the files. `listed` are the folders that were read whole.
     """
 
     filesystem: pyarrow.fs.FileSystem
     footers: dict[ParquetFile, pq.FileMetaData]
     readable: frozenset[str]
     coverings: Mapping[str, Sequence[str]]
+    convert: Convert
     folder_columns: frozenset[str] = frozenset()
     spark_reads: bool = True
+    listed: tuple[str, ...] = ()
     kept: frozenset[RowGroup] | None = None
 
     @property
     def rows(self) -> int:
         return sum(group.rows for group in self.groups)
+
+    @property
+    def sources(self) -> set[str]:
+        """The files, and with a final slash the folders that were read whole."""
+        return {file.path for file in self.footers} | {f"{folder}/" for folder in self.listed}
 
     @cached_property
     def groups(self) -> list[RowGroup]:
@@ -148,7 +212,9 @@ class ParquetScan:
         return int(self._sizes(recipes).sum())
 
     def reader(self, recipes: Sequence[Recipe], schema: pa.Schema) -> RowGroupReader:
-        return RowGroupReader(self.filesystem, self.groups, recipes, schema, self.folder_columns)
+        return RowGroupReader(
+            self.filesystem, self.groups, recipes, schema, self.folder_columns, self.convert
+        )
 
     def collect(self, recipes: Sequence[Recipe], schema: pa.Schema, limit: int) -> pa.Table | None:
         reader, size = self.reader(recipes, schema), 0
@@ -195,7 +261,7 @@ class ParquetScan:
         for file, members in groupby(self.groups, lambda group: group.file):
             footer = self.footers[file]
             owners = [
-                f.name for f in footer.schema.to_arrow_schema() for _ in range(_leaves(f.type))
+                f.name for f in footer.schema.to_arrow_schema() for _ in range(leaf_count(f.type))
             ]
             for group in members:
                 sizes = found[group] = dict.fromkeys(owners, 0)
@@ -205,6 +271,6 @@ class ParquetScan:
         return found
 
 
-def _leaves(kind: pa.DataType) -> int:
+def leaf_count(kind: pa.DataType) -> int:
     kind = getattr(kind, "storage_type", kind)
-    return sum(_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
+    return sum(leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1

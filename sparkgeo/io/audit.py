@@ -30,7 +30,7 @@ def audit(spark: SparkSession, source: str | os.PathLike[str] | DataFrame) -> Au
     df = _open(spark, os.fspath(source)) if isinstance(source, str | os.PathLike) else source
     side = Side(df, "table", None, None, "skip", as_chips=True)
     table = side.table
-    footers = table.scan.footers if table.scan else footers_of(df.inputFiles(), strict=False)[1]
+    footers = table.scan.footers if table.scan else footers_of(df.inputFiles())
     covering = _covering(side, footers)
     paths = covering.paths if covering else ()
     kinds = df.toDF(*table.names).select(*map(table.nested, paths)).schema

@@ -6,10 +6,12 @@ Replacing the journal is the commit. Readers ignore what it names, and the next 
 """
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
 import re
+import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +19,9 @@ from pathlib import Path, PurePosixPath
 
 import pyarrow.fs
 
-from sparkgeo.errors import InputError
+from sparkgeo.errors import InputError, StoreError, TableChangedError, is_store_fault, one_line
 from sparkgeo.io.location import Location
+from sparkgeo.io.part_files import EMPTY_PART
 
 JOURNAL = "_sparkgeo_journal"
 _STAGING = "_sparkgeo_staging_"
@@ -28,6 +31,7 @@ _HARMLESS = re.compile(
     rf"{_FOLDERS}(?:_SUCCESS|\.[^/]*\.crc|\.DS_Store)|{JOURNAL}[^/]*|{_STAGING}.*"
 )
 _THREADS = 16
+_LISTING_ATTEMPTS = 10
 
 
 def journalled(filesystem: pyarrow.fs.FileSystem, folder: str) -> set[str]:
@@ -39,16 +43,36 @@ def journalled(filesystem: pyarrow.fs.FileSystem, folder: str) -> set[str]:
         return set()
 
 
-def uncommitted_among(filesystem: pyarrow.fs.FileSystem, files: Collection[str]) -> set[str]:
-    """Return those of these full paths that the journal of their table names."""
-    folders = {PurePosixPath(file).parent for file in files if "/part-" in file}
-    roots = set()
+def committed(
+    filesystem: pyarrow.fs.FileSystem, files: Collection[str], relist: Callable[[], Collection[str]]
+) -> list[str]:
+    """Return those of a listing's full paths that made up their tables at one moment.
+
+    A listing takes time, so it may hold half of a commit whose journal has since gone. Part files
+    never return once deleted, so it is whole if one made after the journal was read agrees.
+    """
+    for attempt in range(_LISTING_ATTEMPTS):
+        if not (roots := _possible_roots(files)):
+            return sorted(files)
+        journals = filesystem.get_file_info([f"{root}/{JOURNAL}" for root in roots])
+        found = (root for root, info in zip(roots, journals, strict=True) if info.is_file)
+        ignored = {f"{root}/{name}" for root in found for name in journalled(filesystem, root)}
+        before, files = set(files) - ignored, relist()
+        if before == set(files) - ignored:
+            return sorted(before)
+        time.sleep(0.05 * attempt)
+    raise TableChangedError(f"the files in {min(roots)} keep changing. Try again later.")
+
+
+def _possible_roots(files: Collection[str]) -> list[str]:
+    """Return the folders whose journals could name these files."""
+    folders = {file.rpartition("/")[0] for file in files if "/part-" in file}
+    roots: set[str] = set()
     while folders:
         roots |= folders
-        folders = {folder.parent for folder in folders if "=" in folder.name}
-    infos = filesystem.get_file_info([f"{root}/{JOURNAL}" for root in roots])
-    found = (info.path.rpartition("/")[0] for info in infos if info.is_file)
-    return {f"{root}/{n}" for root in found for n in journalled(filesystem, root)} & set(files)
+        splits = (folder.rpartition("/") for folder in folders)
+        folders = {parent for parent, _, name in splits if "=" in name}
+    return list(roots)
 
 
 def table_files(table: Location) -> list[str]:
@@ -71,13 +95,15 @@ def staging(table: Location) -> Iterator[str]:
     existed = filesystem.get_file_info(table.path).type != pyarrow.fs.FileType.NotFound
     with contextlib.ExitStack() as held:
         try:
-            filesystem.create_dir(table.path)
+            table.make_folder(table.path)
             with _locked(table, table.path):
                 _clear_abandoned(table)
-                filesystem.create_dir(table / name)
+                table.make_folder(table / name)
                 held.enter_context(_locked(table, table / name))
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split())
+            if is_store_fault(error) and error.errno not in (errno.EACCES, errno.EROFS):
+                raise
+            cause = os.strerror(error.errno) if error.errno else one_line(error)
             raise InputError(f"cannot write {table.label}: {cause}. Choose another path.") from None
         try:
             yield table / name
@@ -107,19 +133,30 @@ def commit(
         try:
             _set_journal(table, list(staged))
             for folder in {name.rpartition("/")[0] for name in staged} - {""}:
-                filesystem.create_dir(table / folder)
+                table.make_folder(table / folder)
             with ThreadPoolExecutor(_THREADS) as pool:
                 list(pool.map(filesystem.move, staged.values(), (table / name for name in staged)))
             _set_journal(table, old)
-        finally:
+        except BaseException:
             # Whatever is left stays in the journal, for the next write to delete.
             with contextlib.suppress(OSError):
                 _finish(table)
+            raise
+        try:
+            _finish(table)
+        except OSError as error:
+            # An append is done by now, and must not be run again.
+            if any(not name.startswith(EMPTY_PART) for name in old):
+                raise StoreError(
+                    f"the new rows are in {table.label}, but its old files could not be deleted "
+                    f"({one_line(error)}). sg.read ignores them, and other readers do not. The "
+                    "next write to the table deletes them."
+                ) from None
 
 
 def _set_journal(table: Location, names: list[str]) -> None:
-    # An object appears whole; a file on a disk needs a rename to do so.
-    on_store = table.filesystem.type_name in ("s3", "gcs")
+    # A file on a disk needs a rename to appear whole.
+    on_store = table.is_object_store
     draft = table / (JOURNAL if on_store else f"{JOURNAL}_draft")
     with table.filesystem.open_output_stream(draft) as stream:
         stream.write(json.dumps(names).encode())

@@ -12,7 +12,8 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 from pyspark.sql import types as T
 
-from sparkgeo.errors import InputError
+from sparkgeo.errors import InputError, StoreError, blaming_the_store, one_line
+from sparkgeo.execution.deriving import as_box, is_box
 from sparkgeo.execution.file_scan import ParquetFile
 from sparkgeo.execution.marks import Mark, as_derived
 from sparkgeo.execution.trust import Covering, Trusted
@@ -25,86 +26,89 @@ log = logging.getLogger("sparkgeo")
 Footers = dict[ParquetFile, pq.FileMetaData]
 
 _THREADS = 16
-_FOLDER_TYPES = {
-    kind.simpleString(): kind
-    for kind in (
-        T.StringType(),
-        T.BooleanType(),
-        T.DateType(),
-        T.ByteType(),
-        T.ShortType(),
-        T.IntegerType(),
-        T.LongType(),
-    )
-}
 
 
-def footers_of(
-    uris: list[str], strict: bool = True
-) -> tuple[pyarrow.fs.FileSystem | None, Footers]:
-    """Return no footers where only Spark can reach the files, or unless `strict`, read them."""
-    if not uris:
-        return None, {}
-    uris = sorted(re.sub("^s3[an]:", "s3:", uri) for uri in uris)
+def reach(uris: Sequence[str]) -> tuple[pyarrow.fs.FileSystem, list[str]] | None:
+    """Return PyArrow's file system and paths for files that Spark listed, if it sees them too."""
+    uris = [re.sub("^s3[an]:", "s3:", uri) for uri in uris]
     try:
         filesystem, first = pyarrow.fs.FileSystem.from_uri(uris[0])
-        prefix = len(unquote(uris[0])) - len(first)
-        infos = filesystem.get_file_info([unquote(uri)[prefix:] for uri in uris])
+        if not filesystem.get_file_info(first).is_file:
+            return None
     except (OSError, pa.ArrowException):
-        return None, {}
-    if not all(info.is_file for info in infos):
-        return None, {}
+        return None
+    prefix = len(unquote(uris[0])) - len(first)
+    return filesystem, [unquote(uri)[prefix:] for uri in uris]
+
+
+def footers_of(uris: Sequence[str]) -> Footers:
+    """Return no footers unless these are all Parquet files that PyArrow reaches."""
+    if not uris or not (reached := reach(sorted(uris))):
+        return {}
     try:
-        return filesystem, read_footers(filesystem, infos)
-    except InputError:
-        if strict:
-            raise
-        return None, {}
+        return read_footers(*reached)
+    except (InputError, FileNotFoundError):
+        return {}
 
 
-def read_footers(
-    filesystem: pyarrow.fs.FileSystem, infos: Sequence[pyarrow.fs.FileInfo]
-) -> Footers:
-    def read(info: pyarrow.fs.FileInfo) -> pq.FileMetaData:
+def read_footers(filesystem: pyarrow.fs.FileSystem, paths: Sequence[str]) -> Footers:
+    def read(path: str) -> tuple[ParquetFile, pq.FileMetaData]:
         try:
-            return pq.read_metadata(info.path, filesystem=filesystem)
+            with blaming_the_store(f"read {path}"):
+                info = filesystem.get_file_info(path)
+                with filesystem.open_input_file(path) as stream:
+                    return ParquetFile.of(info), pq.read_metadata(stream)
+        except (StoreError, FileNotFoundError):
+            raise
         except (OSError, pa.ArrowException) as error:
-            raise not_parquet(info.path, str(error).strip()) from None
+            raise not_parquet(path, one_line(error)) from None
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        return dict(zip(map(ParquetFile.of, infos), pool.map(read, infos), strict=True))
+        return dict(pool.map(read, paths))
 
 
 def not_parquet(path: str, cause: str) -> InputError:
     return InputError(
-        f"{path} is not a whole Parquet file ({cause}). sg.read opens Parquet, CSV, "
-        "Shapefile, GeoJSON, GeoPackage and FlatGeobuf; open other formats with Spark and call "
-        "sg.with_geometry."
+        f"{path} is not a whole Parquet file ({cause}). If it has a format that sg.read does not "
+        "know by its name, open it with Spark and call sg.with_geometry."
     )
 
 
 @dataclass(frozen=True)
 class Agreed:
-    """What all the files of a table say. `trusted` goes by geometry column."""
+    """What all the files of a table say. `trusted` goes by geometry column.
+
+    `boxes` has the columns that the files declare as a box, each with its cell columns, and
+    `folder_types` the SQL types with which the partition columns were written.
+    """
 
     marks: dict[str, Mark]
-    format: TableFormat | None
     trusted: dict[str, Trusted]
+    boxes: dict[str, tuple[str, ...]]
+    derived: set[str]
+    folder_types: dict[str, str]
 
     @classmethod
-    def of(cls, footers: Footers, quiet: bool = False) -> "Agreed":
+    def of(cls, footers: Footers) -> "Agreed":
         marks, first = _agreed_marks(footers), next(iter(footers.values()))
         formats = [TableFormat.of(footer, file.path) for file, footer in footers.items()]
-        stored = formats[0] if all(other == formats[0] for other in formats) else None
+        ours = [each for each in formats if each]
+        # A partition that was written by its own path has the same boxes and cells.
+        kinds = {each and (each.box, each.cells, each.cell_lists) for each in formats}
+        stored = formats[0] if len(kinds) == 1 else None
         coverings = declared_coverings(first)
         for footer in footers.values():
             theirs = declared_coverings(footer) if coverings else {}
             coverings = {
                 name: paths for name, paths in coverings.items() if theirs.get(name) == paths
             }
+        boxes: dict[str, tuple[str, ...]] = {
+            paths[0][0]: () for name, paths in coverings.items() if marks[name].active
+        }
+        if stored and stored.box:
+            boxes[stored.box] = stored.cells
         if rewritten := next((f for f, footer in footers.items() if was_rewritten(footer)), None):
-            log.log(
-                logging.DEBUG if quiet else logging.WARNING,
+            log.warning(
                 "%s was rewritten by another program, so its boxes and cells go unused. Check them "
                 "with sg.audit, or write the table again.",
                 rewritten.path,
@@ -116,15 +120,11 @@ class Agreed:
             )
             for name, paths in coverings.items()
         }
-        if chips := next((each.chips for each in formats if each and each.chips), None):
+        if chips := next((each.chips for each in ours if each.chips), None):
             marks = {n: replace(m, chips=chips) if m.active else m for n, m in marks.items()}
-        return cls(marks, stored, trusted)
-
-    @property
-    def folder_types(self) -> dict[str, T.DataType]:
-        """Spark would guess these from the folders' names, and take the ZIP code 01234 for 1234."""
-        stored = self.format
-        return {n: _FOLDER_TYPES[stored.columns[n]] for n in stored.partition_by} if stored else {}
+        derived = {stored.box, *stored.cells} if stored and stored.box else set()
+        folder_types = {name: each.columns[name] for each in ours for name in each.partition_by}
+        return cls(marks, trusted, boxes, derived, folder_types)
 
     def describe(self, field: T.StructField) -> T.StructField:
         """Return a column with the type and the metadata that the footers give it."""
@@ -132,10 +132,11 @@ class Agreed:
             is_own_type = field.dataType.simpleString().startswith(("geometry(", "geography("))
             kind = T.BinaryType() if is_own_type else field.dataType
             return mark.on(T.StructField(field.name, kind, metadata=field.metadata))
-        if self.format and field.name in (self.format.box, *self.format.cells):
-            return as_derived(field)
-        folder_type = self.folder_types.get(field.name)
-        return field if folder_type is None else T.StructField(field.name, folder_type)
+        if field.name in self.derived:
+            field = as_derived(field)
+        if field.name in self.boxes and (field.name in self.derived or is_box(field)):
+            field = as_box(field, self.boxes[field.name])
+        return field
 
 
 def _agreed_marks(footers: Footers) -> dict[str, Mark]:

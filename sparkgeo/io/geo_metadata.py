@@ -89,8 +89,8 @@ def _native_edges(footer: pq.FileMetaData, name: str, about: dict[str, str]) -> 
 
 def _native_mark(about: dict[str, str], metadata: dict[bytes, bytes]) -> Mark:
     crs = about.get("crs") or LON_LAT
-    if isinstance(crs, str) and crs.startswith("srid:"):
-        return Mark(crs_of_srid(int(crs.removeprefix("srid:"))))
+    if isinstance(crs, str) and crs.lower().startswith("srid:"):
+        return Mark(crs_of_srid(int(crs.partition(":")[2])))
     if isinstance(crs, str) and crs.startswith("projjson:"):
         crs = metadata[crs.removeprefix("projjson:").encode()].decode()
     return Mark(crs_text(crs))

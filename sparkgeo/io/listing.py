@@ -1,73 +1,178 @@
-"""Checks that the files which Spark listed are the table that the user meant."""
+"""Which Parquet files a path names, as of one moment."""
 
+import glob
+import os
 import re
-from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow.fs
+from pyspark.sql import SparkSession
 
-from sparkgeo.errors import InputError, MissingPathError
-from sparkgeo.io.commit import uncommitted_among
-from sparkgeo.io.location import Location
-from sparkgeo.io.paths import matches, visible_files
+from sparkgeo.errors import InputError, MissingPathError, is_store_fault, one_line
+from sparkgeo.execution.session import runs_here
+from sparkgeo.io.commit import committed
+from sparkgeo.io.footers import reach
+from sparkgeo.io.location import Location, shown
+from sparkgeo.io.paths import local_path, matches, visible_files
+from sparkgeo.io.spark_files import literally, spark_files
 
-_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/version-hint.text": "Iceberg"}
-
-
-def local_files(path: str) -> list[Path]:
-    """Return the data files that a local path names; none for a pattern that only Spark knows."""
-    found = matches(path)
-    if not found and "{" not in path:
-        raise MissingPathError(f"no such file or folder: {path}. Check the path.")
-    files = [file for match in found for file in visible_files(match)]
-    if found and not files:
-        raise InputError(f"{path} holds no data files. Check the path.")
-    return files
+_WILD = re.compile(r"[^/]*(?<!\\)[*?\[{].*")
+_NO_HADOOP_JAR = re.compile(r"No FileSystem for scheme|FileSystem not found")
 
 
-def require_all_listed(path: str, present: list[Path], listed: list[str]) -> None:
-    """Spark passes over plain subfolders without a word."""
-    missed = sorted({str(file) for file in present if file.stat().st_size} - set(listed))
-    # A stream's log rightly leaves out the files that it never committed.
-    if len(listed) < len(present) and missed and not Path(path, "_spark_metadata").exists():
-        raise InputError(
-            f"Spark would skip {missed[0]}: it reads only subfolders named key=value, and no file "
-            "whose name starts with _ or a dot. Use a glob such as 'folder/*', or rename it."
-        )
+@dataclass(frozen=True)
+class Listing:
+    """`files` are the committed ones, as `filesystem` spells them. `root` is the folder or file
+    that the path names, or the folder in which its wildcards begin.
+
+    Spark opens the path as `pattern`, and a file by putting `prefix` before it. It has no pattern
+    if it cannot reach the files.
+    """
+
+    filesystem: pyarrow.fs.FileSystem
+    root: str
+    files: list[str]
+    is_glob: bool
+    pattern: str | None = None
+    prefix: str = ""
+
+    @property
+    def names(self) -> list[str]:
+        """The files' paths below the root."""
+        return [file.removeprefix(self.root) for file in self.files]
 
 
-def refuse_managed_tables(path: str, filesystem: pyarrow.fs.FileSystem, file: str) -> None:
-    """Their folders also hold the files of deleted and overwritten rows."""
-    if PurePosixPath(file).name == PurePosixPath(path).name:
-        return
-    folders = [folder for folder in PurePosixPath(file).parents if folder.name]
-    logs = {str(folder / log): kind for folder in folders for log, kind in _TABLE_LOGS.items()}
-    for info in filesystem.get_file_info(list(logs)):
-        if info.type != pyarrow.fs.FileType.NotFound:
-            raise InputError(
-                f"{path} is part of a {logs[info.path]} table, not a plain folder of Parquet. "
-                "Open it with Spark's own reader and call sg.with_geometry."
-            )
+def list_files(spark: SparkSession, path: str) -> Listing:
+    local = local_path(path)
+    if local is None and "=" in path.partition("?")[2].partition("/")[0]:
+        listing = arrow_listing(Location.of(path))  # the URI carries PyArrow's settings
+    elif local is not None and runs_here(spark) and matches(path):
+        listing = _local_listing(path, local)
+    else:
+        listing = _spark_listing(spark, path)
+    if not listing.files:
+        raise MissingPathError(f"{shown(path)} holds only an unfinished write. Write it again.")
+    return listing
 
 
-def files_at(location: Location) -> list[pyarrow.fs.FileInfo]:
-    """Return the committed files of a file, folder or glob that Spark cannot list."""
-    filesystem = location.filesystem
+def missing(path: str) -> MissingPathError:
+    return MissingPathError(f"no such file or folder: {path}. Check the path.")
+
+
+def _fixed_part(pattern: str) -> str:
+    wild = _WILD.search(pattern)
+    return pattern[: wild.start() if wild else None].rstrip("/")
+
+
+def _committed(
+    filesystem: pyarrow.fs.FileSystem, relist: Callable[[], Collection[str]], label: str
+) -> list[str]:
+    if not (files := relist()):
+        raise InputError(f"{label} holds no data files. Check the path.")
+    return committed(filesystem, files, relist)
+
+
+def _local_listing(path: str, local: str) -> Listing:
+    """Python lists a local folder faster than Spark does."""
+    filesystem, is_glob = pyarrow.fs.LocalFileSystem(), not Path(local).exists()
+    fixed = _fixed_part(local) if is_glob else local
+    # Links are followed, so that a write knows the files as its own. A link to a file is a name.
+    root = Path(fixed).resolve() if Path(fixed).is_dir() else Path(os.path.abspath(fixed))  # noqa: PTH100
+    rest = f"/{local.removeprefix(fixed).lstrip('/')}" if is_glob else ""
+
+    def relist() -> list[str]:
+        found = matches(glob.escape(str(root)) + rest) if is_glob else [root]
+        files = (file for match in found for file in visible_files(match))
+        # Spark passes over empty files, which some tools leave as markers.
+        return [str(file) for file in files if file == root or file.stat().st_size]
+
+    pattern = f"file:{literally(str(root))}{rest}"
+    return Listing(
+        filesystem, str(root), _committed(filesystem, relist, path), is_glob, pattern, "file:"
+    )
+
+
+def spark_lists(spark: SparkSession, pattern: str) -> list[str]:
+    """Return every file at or below a pattern. Given a schema, Spark runs no job for that."""
+    reader = spark.read.option("recursiveFileLookup", "true").schema("unread int")
+    return sorted(reader.parquet(pattern).inputFiles())
+
+
+def _spark_listing(spark: SparkSession, path: str) -> Listing:
+    local = local_path(path)
+    pattern = literally(path) if local is not None and Path(local).exists() else path
     try:
-        found = (
-            [location.path]
-            if location.is_file
-            else [location / n for n in location.visible_files()]
+        uris = spark_lists(spark, pattern)
+    except Exception as error:
+        if _NO_HADOOP_JAR.search(str(error)):
+            return arrow_listing(Location.of(path))
+        if "PATH_NOT_FOUND" in str(error):
+            raise missing(path) from None
+        raise
+    if not uris:
+        raise InputError(f"{path} holds no data files. Check the path.")
+    filesystem, files = reach(uris) or (spark_files(spark), list(map(unquote, uris)))
+    cut = len(unquote(uris[0])) - len(files[0])
+    # Spark gives each file's full URI, whether the path was one or not.
+    fixed = re.sub(r"\\(.)", r"\1", _fixed_part(pattern))
+    is_glob = bool(_WILD.search(pattern))
+    tail = "/".join(name for name in fixed.rpartition(":/")[2].split("/") if name.strip("."))
+    root = _ending_in(files[0], tail)
+
+    def relist() -> list[str]:
+        return [unquote(uri)[cut:] for uri in spark_lists(spark, pattern)]
+
+    return Listing(
+        filesystem,
+        root,
+        committed(filesystem, files, relist),
+        is_glob,
+        pattern,
+        unquote(uris[0])[:cut],
+    )
+
+
+def _ending_in(file: str, tail: str) -> str:
+    """Return the shortest start of a file's path that ends in as many of these folders as any."""
+    while tail and (at := f"/{file}/".find(f"/{tail}/")) < 0:
+        tail = tail.partition("/")[2]
+    return file[: at + len(tail)] if tail else file.partition("/")[0]
+
+
+def arrow_listing(location: Location) -> Listing:
+    """List a file, folder or glob that Spark cannot."""
+    filesystem, root, parts = location.filesystem, location.path, list[str]()
+
+    def relist() -> list[str]:
+        names = replace(location, path=root).visible_files()
+        wanted = (
+            n
+            for n in names
+            if n.count("/") + 1 >= len(parts) and all(map(_fits, n.split("/"), parts))
         )
-        if not found and (wild := re.search(r"[^/]*[*?\[].*", location.path)):
-            base = replace(location, path=location.path[: wild.start()].rstrip("/"))
-            depth = wild[0].count("/") + 1
-            heads = {name: PurePosixPath(*name.split("/")[:depth]) for name in base.visible_files()}
-            found = [base / name for name, head in heads.items() if head.match(wild[0])]
-        ignored = uncommitted_among(filesystem, found)
-        infos = filesystem.get_file_info([file for file in found if file not in ignored])
+        return [f"{root}/{name}" for name in wanted]
+
+    try:
+        if location.is_file:
+            return Listing(filesystem, root, [root], is_glob=False)
+        if not (files := relist()) and (wild := _WILD.search(root)):
+            root, parts = _fixed_part(root), wild[0].split("/")
+            files = relist()
     except OSError as error:
-        raise InputError(f"cannot list {location.label}: {' '.join(str(error).split())}") from None
-    if not infos:
-        raise MissingPathError(f"no such file or folder: {location.label}. Check the path.")
-    return list(infos)
+        if is_store_fault(error):
+            raise
+        raise InputError(f"cannot list {location.label}: {one_line(error)}") from None
+    if not files:
+        raise missing(location.label)
+    return Listing(filesystem, root, committed(filesystem, files, relist), bool(parts))
+
+
+def _fits(name: str, pattern: str) -> bool:
+    if choice := re.search(r"\{([^{}]*)\}", pattern):
+        before, after = pattern[: choice.start()], pattern[choice.end() :]
+        return any(_fits(name, before + each + after) for each in choice[1].split(","))
+    return fnmatchcase(name, pattern)

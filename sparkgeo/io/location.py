@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.fs
 
-from sparkgeo.errors import InputError
+from sparkgeo.errors import InputError, StoreError, is_store_fault, one_line
 from sparkgeo.io.paths import is_hidden, local_path
 
 
@@ -31,8 +31,8 @@ class Location:
         try:
             filesystem, inner = pyarrow.fs.FileSystem.from_uri(re.sub("^s3[an]:", "s3:", path))
         except (OSError, pa.ArrowException) as error:
-            cause = " ".join(str(error).replace(path, shown(path)).split())
-            raise InputError(
+            cause = one_line(error).replace(path, shown(path))
+            raise (StoreError if is_store_fault(error) else InputError)(
                 f"PyArrow cannot reach {shown(path)} ({cause}). Use a mounted path, or s3://, "
                 "gs://, abfs:// or hdfs:// with credentials in the environment."
             ) from None
@@ -41,6 +41,16 @@ class Location:
     @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, pyarrow.fs.LocalFileSystem)
+
+    @property
+    def is_object_store(self) -> bool:
+        """Such a store has no folders, and an object appears in it whole."""
+        return self.filesystem.type_name in ("s3", "gcs")
+
+    def make_folder(self, path: str) -> None:
+        # PyArrow would mark each folder up to the bucket, where the credentials may not reach.
+        if not self.is_object_store:
+            self.filesystem.create_dir(path)
 
     def __truediv__(self, name: str) -> str:
         return f"{self.path}/{name}"

@@ -1,171 +1,203 @@
-"""Opening Parquet: Spark lists the files, and PyArrow reads what Spark drops from their footers."""
+"""Opening Parquet. The footers settle the columns, and Spark or else PyArrow gives the rows."""
 
-import json
+import contextlib
 import re
-from pathlib import Path
+from dataclasses import replace
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.fs
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparkgeo.errors import InputError, MissingPathError, first_line
+from sparkgeo.errors import (
+    InputError,
+    MissingPathError,
+    TableChangedError,
+    blaming_the_store,
+    first_line,
+)
 from sparkgeo.execution.feeds import map_batches, map_files
-from sparkgeo.execution.file_scan import ParquetFile, ParquetScan
-from sparkgeo.execution.payload import arrow_schema, spark_schema
+from sparkgeo.execution.file_scan import ParquetFile, ParquetScan, RowGroupReader
+from sparkgeo.execution.payload import arrow_schema, portable_type, spark_schema
 from sparkgeo.execution.result_columns import restore
 from sparkgeo.execution.session import SPARK_VERSION, runs_here
-from sparkgeo.io.arrow_types import spark_struct, spark_type
-from sparkgeo.io.commit import uncommitted_among
-from sparkgeo.io.footers import Agreed, Footers, footers_of, not_parquet, read_footers
-from sparkgeo.io.geo_metadata import native_columns, spark_footer_fields
-from sparkgeo.io.listing import (
-    files_at,
-    local_files,
-    refuse_managed_tables,
-    require_all_listed,
-)
-from sparkgeo.io.location import Location
+from sparkgeo.io.folder_columns import folder_columns, spark_misreads
+from sparkgeo.io.footers import Agreed, Footers, read_footers
+from sparkgeo.io.geo_metadata import native_columns
+from sparkgeo.io.listing import Listing, list_files
+from sparkgeo.io.location import shown
+from sparkgeo.io.managed import refuse_managed_tables
 from sparkgeo.io.opened import Opened
-from sparkgeo.io.paths import local_path
+from sparkgeo.io.paths import is_hidden
+from sparkgeo.io.spark_files import BinaryFiles, binary_files, literally
+from sparkgeo.io.stored_columns import StoredColumns, stored_values
 from sparkgeo.operators.batches import Batches
-from sparkgeo.operators.folders import folder_values
 
-_LOCAL = pyarrow.fs.LocalFileSystem()
-_BEYOND_SPARK = re.compile(
-    r"TIMESTAMP\(NANOS|getLogicalTypeAnnotation|No FileSystem for scheme|FileSystem not found|"
-    r"ST_INVALID_CRS_VALUE|"
-    # The folders of an unfinished write may clash with the table's.
-    r"Conflicting partition column names"
-)
-
-
-class _OnlyArrowError(Exception):
-    """Spark lacks the file system's JAR, or one of the files' types, or cannot list them."""
+_ATTEMPTS = 5
 
 
 def open_parquet(spark: SparkSession, path: str) -> Opened:
     """Return the table with its geometry columns marked."""
-    try:
-        if local_path(path) is None and "?" in path and "=" in path.partition("?")[2]:
-            raise _OnlyArrowError  # the URI carries PyArrow's settings
-        return _open_with_spark(spark, path)
-    except _OnlyArrowError:
-        return _open_with_arrow(spark, Location.of(path))
+    label = shown(path)
+    for _ in range(_ATTEMPTS):
+        try:
+            with blaming_the_store(f"read {label}"):
+                return _open(spark, list_files(spark, path), label)
+        except MissingPathError:
+            raise
+        except FileNotFoundError as error:  # a commit has deleted what was listed
+            gone = first_line(error)
+    raise TableChangedError(f"files keep vanishing from {label} ({gone}). Try again later.")
 
 
-def _literally(name: str) -> str:
-    """A name such as "zones[1].parquet" is a name, not a pattern."""
-    return re.sub(r"([*?\[\]{}\\])", r"\\\1", name)
+def _open(spark: SparkSession, listing: Listing, label: str) -> Opened:
+    filesystem = listing.filesystem
+    if listing.files != [listing.root]:
+        folders = (file.rpartition("/")[0] for file in listing.files)
+        remedy = "Open it with Spark's own reader and call sg.with_geometry."
+        refuse_managed_tables(filesystem, folders, label, remedy)
+    listing = _as_spark_would_list(spark, listing)
+    if isinstance(filesystem, BinaryFiles):
+        footers = filesystem.footers(listing.files)
+    else:
+        footers = read_footers(filesystem, listing.files)
+    agreed, stored = Agreed.of(footers), StoredColumns.of(footers, label)
+    if len(footers) < len(listing.files):
+        # The other files may have more columns, and boxes that another program made.
+        everywhere = _spark_read(spark, listing, None).schema
+        more = [f for f in everywhere if f.name not in {known.name for known in stored.fields}]
+        stored, agreed = replace(stored, fields=stored.fields + more), replace(agreed, trusted={})
 
+    # Where a folder's name gives a column too, its value wins, as it does in Spark.
+    declared = {f.name: f.dataType.simpleString() for f in stored.fields} | agreed.folder_types
+    folders_typed = folder_columns(listing.names, declared, label)
+    shadowed = set(map(str.lower, folders_typed))
+    fields = [field for field in stored.fields if field.name.lower() not in shadowed]
+    fields += map(T.StructField, folders_typed, folders_typed.values())
+    schema = T.StructType(list(map(agreed.describe, fields)))
+    absent = {
+        name: f"{file} has no column {name!r}. Read files with other columns separately."
+        for name, file in stored.absent.items()
+    }
 
-def _open_with_spark(spark: SparkSession, path: str) -> Opened:
-    local, patterns, options = local_path(path), [path], {}
-    present = local_files(path) if runs_here(spark) and local is not None else []
-    if local is not None and Path(local).exists():
-        patterns = [_literally(f"file:{Path(local).absolute()}" if runs_here(spark) else path)]
-
-    def leave_out_uncommitted(filesystem: pyarrow.fs.FileSystem, uris: dict[str, str]) -> set[str]:
-        if ignored := uncommitted_among(filesystem, uris):
-            if ignored == set(uris):
-                raise MissingPathError(f"{path} holds only an unfinished write. Write it again.")
-            if not re.search(r"(?<!\\)[*?\[{]", patterns[0]):
-                options["basePath"] = path if local is None else f"file:{Path(local).absolute()}"
-            patterns[:] = [_literally(uri) for file, uri in uris.items() if file not in ignored]
-        return ignored
-
-    ignored = leave_out_uncommitted(_LOCAL, {str(file): f"file:{file}" for file in present})
-    present = [file for file in present if str(file) not in ignored]
-    # Knowing the schema saves Spark a job.
-    schema = _spark_schema(spark, str(present[0])) if present else None
-    df = _spark_read(spark, path, patterns, schema, options)
-    uris = sorted(df.inputFiles())
-    filesystem, footers = footers_of(uris)
-    require_all_listed(path, present, [file.path for file in footers])
-    if not footers:
-        return Opened(df, None, {})
-    refuse_managed_tables(path, filesystem, next(iter(footers)).path)
-    if SPARK_VERSION < (4, 1) and any(map(native_columns, footers.values())):
-        raise _OnlyArrowError
-    listed = {file.path: unquote(uri) for file, uri in zip(footers, uris, strict=True)}
-    if not present and (ignored := leave_out_uncommitted(filesystem, listed)):
-        footers = {file: footer for file, footer in footers.items() if file.path not in ignored}
-        df = _spark_read(spark, path, patterns, None, options)
-
-    alike = _are_alike(footers)
-    if not alike:
-        df = _spark_read(spark, path, patterns, None, options | {"mergeSchema": "true"})
-    agreed = Agreed.of(footers)
-    if (fields := [agreed.describe(field) for field in df.schema]) != df.schema.fields:
-        df = _spark_read(spark, path, patterns, T.StructType(fields), options)
-    if not alike:
-        everywhere = {
-            name for footer in footers.values() for name in footer.schema.to_arrow_schema().names
-        }
-        absent = {
-            name: f"{file.path} has no column {name!r}. Read files with other columns separately."
-            for file, footer in footers.items()
-            for name in everywhere.difference(footer.schema.to_arrow_schema().names)
-            if name.lower() not in map(str.lower, footer.schema.to_arrow_schema().names)
-        }
-        return Opened(df, None, agreed.trusted, absent)
-    if not _workers_see(spark, filesystem, next(iter(footers))):
-        return Opened(df, None, agreed.trusted)
-    folders = frozenset(agreed.folder_types) - set(_stored_schema(footers).names)
-    readable = _readable_columns(df.schema, _stored_schema(footers), footers) | folders
-    scan = ParquetScan(filesystem, footers, readable, _bounds(agreed, footers), folders)
-    return Opened(df, scan, agreed.trusted)
-
-
-def _open_with_arrow(spark: SparkSession, location: Location) -> Opened:
-    """Have Python tasks make the DataFrame's rows."""
-    filesystem, infos = location.filesystem, files_at(location)
-    refuse_managed_tables(location.path, filesystem, infos[0].path)
-    footers = read_footers(filesystem, infos)
-    if not _are_alike(footers):
-        raise InputError(f"the files of {location.label} differ in their columns. Read them apart.")
-    agreed, stored = Agreed.of(footers), _stored_schema(footers)
-    below = (file.path.removeprefix(location.path) for file in footers)
-    layouts = sorted({tuple(folder_values(name)) for name in below})
-    if len(layouts) > 1:
-        first, second = ("/".join(names) or "nothing" for names in layouts[:2])
-        raise InputError(
-            f"some files of {location.label} are partitioned by {first} and others by {second}. "
-            "Read them apart."
-        )
-    folders = [name for name in layouts[0] if name not in stored.names]
-    fields = [T.StructField(f.name, _held_as(f, location.label)) for f in stored]
-    fields += [T.StructField(name, T.StringType()) for name in folders]
-    positional = {f"c{at}": agreed.describe(field) for at, field in enumerate(fields)}
-    names = [field.name for field in fields]
+    # A folder's timestamp is in the session's time zone, which only Spark applies.
+    local_times = {name for name, kind in folders_typed.items() if kind == T.TimestampType()}
     scan = ParquetScan(
-        filesystem, footers, frozenset(names), _bounds(agreed, footers), frozenset(folders), False
+        filesystem,
+        footers,
+        frozenset(schema.names) - stored.spark_only - local_times,
+        _bounds(agreed, footers),
+        stored_values,
+        frozenset(folders_typed),
+        listed=() if listing.is_glob else (listing.root,),
     )
-    output = spark_schema({name: field.dataType for name, field in positional.items()})
-    rows = map_files(spark, scan, names, arrow_schema(output), lambda batches: batches, output)
-    return Opened(restore(rows, positional), scan, agreed.trusted)
+    reached = isinstance(filesystem, pyarrow.fs.FileSystem)
+    shared = reached and (
+        not listing.pattern or _workers_see(spark, filesystem, next(iter(footers)))
+    )
+    if shared and (stored.arrow_only or _beyond_spark(listing, footers)):
+        df = _arrow_read(spark, scan, schema, local_times)
+        return Opened(df, replace(scan, spark_reads=False), agreed.trusted, absent)
+    if stored.arrow_only or spark_misreads(listing.names):
+        df = _arrow_read(spark, scan, schema, local_times, listing)
+    else:
+        df = _spark_read(spark, listing, schema)
+    return Opened(df, scan if shared else None, agreed.trusted, absent)
 
 
-def _held_as(field: pa.Field, label: str) -> T.DataType:
-    kind = field.type
-    kind = spark_type(pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else kind)
-    if kind is None:
-        raise InputError(
-            f"column {field.name!r} of {label} holds {field.type}, which Spark has no type for. "
-            "Cast it where the file is written."
+def _as_spark_would_list(spark: SparkSession, listing: Listing) -> Listing:
+    """Keep to the files that a stream committed, and refuse to guess at those that Spark skips."""
+    if not listing.pattern or listing.is_glob:
+        return listing
+    if listing.names != [""]:
+        log = listing.filesystem.get_file_info(f"{listing.root}/_spark_metadata")
+        if log.type != pyarrow.fs.FileType.NotFound:
+            logged = spark.read.schema("unread int").parquet(listing.pattern).inputFiles()
+            return replace(listing, files=sorted(_paths(listing, logged)))
+    for file, name in zip(listing.files, listing.names, strict=True):
+        folder = name.rpartition("/")[0]
+        if (folder and "=" not in folder) or is_hidden(file.rpartition("/")[2]):
+            raise InputError(
+                f"Spark would skip {file}: it reads only subfolders named key=value, and no file "
+                "whose name starts with _ or a dot. Use a glob such as 'folder/*', or rename it."
+            )
+    return listing
+
+
+def _paths(listing: Listing, uris: list[str]) -> set[str]:
+    """Return files that Spark listed as the listing spells them."""
+    start = re.sub("/+$", "", listing.prefix)
+    if not start:
+        return set(map(unquote, uris))
+    slash = "/" if listing.root.startswith("/") else ""
+    return {slash + unquote(uri).removeprefix(start).lstrip("/") for uri in uris}
+
+
+def _beyond_spark(listing: Listing, footers: Footers) -> bool:
+    native = [about for footer in footers.values() for about in native_columns(footer).values()]
+    # Spark fails on a GEOMETRY column whose CRS it does not know, even to read it as bytes.
+    unknown_type = any(SPARK_VERSION < (4, 1) or about.get("crs") for about in native)
+    # It also wants all partitions in one folder, which a glob need not give.
+    above = {
+        name.partition("=")[0].rpartition("/")[0]
+        for name in listing.names
+        if "=" in name.rpartition("/")[0]
+    }
+    return not listing.pattern or unknown_type or len(above) > 1 or spark_misreads(listing.names)
+
+
+def _arrow_read(
+    spark: SparkSession,
+    scan: ParquetScan,
+    schema: T.StructType,
+    as_text: set[str],
+    through_spark: Listing | None = None,
+) -> DataFrame:
+    """Have Python tasks make the DataFrame's rows, from files that Spark fetches if they cannot."""
+    fields = {f"c{at}": field for at, field in enumerate(schema)}
+    texts = [column for column, field in fields.items() if field.name in as_text]
+    types = {column: portable_type(field.dataType) for column, field in fields.items()}
+    output = spark_schema(types | dict.fromkeys(texts, T.StringType()))
+    if through_spark:
+        reader = RowGroupReader(
+            None, [], schema.names, arrow_schema(output), scan.folder_columns, scan.convert
         )
-    return kind
+        files = binary_files(spark, [through_spark.prefix + file for file in through_spark.files])
+        rows = map_batches(files.select("path", "content"), reader.read_contents, output)
+    else:
+        rows = map_files(spark, scan, schema.names, arrow_schema(output), lambda each: each, output)
+    for column in texts:
+        rows = rows.withColumn(column, F.col(column).cast(types[column]))
+    return restore(rows, fields)
 
 
-def _stored_schema(footers: Footers) -> pa.Schema:
-    return next(iter(footers.values())).schema.to_arrow_schema()
+def _spark_read(spark: SparkSession, listing: Listing, schema: T.StructType | None) -> DataFrame:
+    """Return a DataFrame of exactly the listing's files."""
 
+    def read(*patterns: str) -> DataFrame:
+        reader = spark.read.schema(schema) if schema else spark.read.option("mergeSchema", "true")
+        if is_partitioned and (listing.is_glob or patterns != (listing.pattern,)):
+            reader = reader.option("basePath", listing.prefix + listing.root)
+        df = reader.parquet(*patterns)
+        _ = df.schema  # Spark Connect analyses only on demand
+        return df
 
-def _are_alike(footers: Footers) -> bool:
-    first = _stored_schema(footers)
-    return all(footer.schema.to_arrow_schema().equals(first) for footer in footers.values())
+    assert listing.pattern
+    is_partitioned = any("=" in name.rpartition("/")[0] for name in listing.names)
+    # Spark lists the path anew, and may meet the files and folders of an unfinished write.
+    with contextlib.suppress(Exception):
+        df = read(listing.pattern)
+        if _paths(listing, df.inputFiles()) == set(listing.files):
+            return df
+    try:
+        return read(*(literally(listing.prefix + file) for file in listing.files))
+    except AnalysisException as error:
+        if "PATH_NOT_FOUND" in str(error):
+            raise FileNotFoundError(first_line(error)) from None
+        raise InputError(f"{listing.root} cannot be read as Parquet: {first_line(error)}") from None
 
 
 def _bounds(agreed: Agreed, footers: Footers) -> dict[str, list[str]]:
@@ -181,49 +213,6 @@ def _bounds(agreed: Agreed, footers: Footers) -> dict[str, list[str]]:
         if trusted.covering:
             bounds[name] = [".".join(path) for path in trusted.covering.paths]
     return bounds
-
-
-def _spark_schema(spark: SparkSession, path: str) -> T.StructType | None:
-    """Return the schema that Spark would infer, with marks, or None if in any doubt."""
-    footers = read_footers(_LOCAL, [_LOCAL.get_file_info(path)])
-    stored, written = _stored_schema(footers), spark_footer_fields(*footers.values())
-    if [field["name"] for field in written] == stored.names and "udt" not in json.dumps(written):
-        schema: T.StructType | None = T.StructType.fromJson({"fields": written})
-    elif spark.conf.get("spark.sql.parquet.inferTimestampNTZ.enabled") != "true":
-        return None
-    else:
-        schema = spark_struct(list(stored))
-    return schema and T.StructType(list(map(Agreed.of(footers, quiet=True).describe, schema)))
-
-
-def _spark_read(
-    spark: SparkSession,
-    path: str,
-    patterns: list[str],
-    schema: T.StructType | None,
-    options: dict[str, str],
-) -> DataFrame:
-    reader = spark.read.options(**options) if options else spark.read
-    try:
-        df = (reader.schema(schema) if schema else reader).parquet(*patterns)
-        _ = df.schema  # Spark Connect analyses only on demand
-    except Exception as error:
-        if "CANNOT_READ_FILE_FOOTER" in str(error):
-            raise not_parquet(path, "Spark cannot read its footer") from None
-        if "CANNOT_MERGE" in str(error):
-            clash = re.search(r"incompatible data types ([^.]+)", str(error))
-            raise InputError(
-                f"the files of {path} give one column different types"
-                f"{f' ({clash[1]})' if clash else ''}. Read them separately and cast it."
-            ) from None
-        if _BEYOND_SPARK.search(str(error)):
-            raise _OnlyArrowError from None
-        if not isinstance(error, AnalysisException):
-            raise
-        cause = first_line(error)
-        kind = MissingPathError if "PATH_NOT_FOUND" in cause else InputError
-        raise kind(f"{path} cannot be read as Parquet: {cause}") from None
-    return df
 
 
 def _workers_see(spark: SparkSession, filesystem: pyarrow.fs.FileSystem, file: ParquetFile) -> bool:
@@ -244,30 +233,3 @@ def _workers_see(spark: SparkSession, filesystem: pyarrow.fs.FileSystem, file: P
             spark.range(0, 1, 1, 1), look, spark_schema({"seen": T.BooleanType()})
         ).collect()[0][0]
     )
-
-
-def _readable_columns(table: T.StructType, stored: pa.Schema, footers: Footers) -> frozenset[str]:
-    """Return the columns for which PyArrow gives the values and type that Spark does."""
-    # Spark shifts dates that its old versions wrote in the Julian calendar.
-    julian = any(
-        b"org.apache.spark.legacyDateTime" in metadata
-        or metadata.get(b"org.apache.spark.version", b"3") < b"3"
-        for metadata in (footer.metadata or {} for footer in footers.values())
-    )
-    spark_types = {field.name: field.dataType.simpleString() for field in table}
-    # Where a folder's name gives a column too, Spark takes the folder's value.
-    folders = {
-        part.partition("=")[0].lower()
-        for file in footers
-        for part in file.path.split("/")
-        if "=" in part
-    }
-    readable = set()
-    for field in (field for field in stored if field.name.lower() not in folders):
-        kind = spark_type(field.type)
-        text = "" if kind is None else kind.simpleString()
-        # PyArrow reads a dotted name as a path into a struct.
-        if text == spark_types.get(field.name) and "." not in field.name:
-            if not (julian and re.search("date|timestamp", text)):
-                readable.add(field.name)
-    return frozenset(readable)

@@ -14,7 +14,8 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from sparkgeo.arrays import Integers
-from sparkgeo.errors import InputError
+from sparkgeo.errors import InputError, blaming_the_store
+from sparkgeo.execution.deriving import require_unchanged
 from sparkgeo.execution.marks import Mark
 from sparkgeo.geometry.native import Native
 from sparkgeo.geometry.reader import GeometryReader
@@ -46,6 +47,7 @@ class PartWriter:
     marks: Mapping[str, Mark]
     readers: Mapping[str, GeometryReader]
     derive: Derive | None
+    claimed: Mapping[str, str]
     native: Native | None
     rows_per_group: int
 
@@ -105,6 +107,7 @@ class PartWriter:
         tables = (pa.Table.from_batches([self._encode(b, seen) for b in g]) for g in groups)
         first = next(tables, self.schema.empty_table())
         with (
+            blaming_the_store(f"write in {self.folder}"),
             self.filesystem.open_output_stream(f"{self.folder}/{token}") as sink,
             pq.ParquetWriter(sink, self.schema, **self._options(first)) as writer,
         ):
@@ -129,6 +132,7 @@ class PartWriter:
         if not (self.derive and self.primary):
             return pa.RecordBatch.from_arrays(list(arrays.values()), schema=self.schema)
         derived = self.derive(arrays[self.primary])
+        require_unchanged(batch, self.claimed, self.derive, derived)
         seen.add_boxes(derived[0])
         if self.native:
             types = seen.types[self.primary] | {self.native.wkb_type}

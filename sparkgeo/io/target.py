@@ -1,16 +1,18 @@
 """The table that a write lands on, and what each mode may do to it."""
 
-from collections.abc import Callable
+import posixpath
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import pyarrow.parquet as pq
 
-from sparkgeo.errors import InputError, require_choice
+from sparkgeo.errors import InputError, TableChangedError, blaming_the_store, require_choice
 from sparkgeo.execution.marks import Mark
 from sparkgeo.geometry.crs import describe, same_crs
 from sparkgeo.io.commit import table_files
 from sparkgeo.io.geo_metadata import stored_marks
 from sparkgeo.io.location import Location
+from sparkgeo.io.managed import refuse_managed_tables
 from sparkgeo.io.part_files import EMPTY_PART
 from sparkgeo.io.table_format import TableFormat
 
@@ -80,20 +82,32 @@ class Target:
     def __post_init__(self) -> None:
         require_choice("mode", self.mode, WRITE_MODES)
 
-    def check(self) -> Layout | None:
-        """Refuse what can be refused now. Return the layout that the new rows must follow."""
-        if self.mode == "error" and self.table.is_file:
-            raise already_exists(self.table.label)
-        return self._layout(table_files(self.table))
+    def check(self) -> list[str]:
+        """Refuse what can be refused now, and return the table's files."""
+        table = self.table
+        with blaming_the_store(f"list {table.label}"):
+            if self.mode == "error" and table.is_file:
+                raise already_exists(table.label)
+            remedy = "Write to it with Spark's own writer, or choose another path."
+            refuse_managed_tables(table.filesystem, [table.path], table.label, remedy)
+            files = table_files(table)
+            self.layout(files)
+        return files
 
-    def _layout(self, files: list[str]) -> Layout | None:
+    def layout(self, files: list[str]) -> Layout | None:
+        """Return the layout that rows must follow to be added to these files."""
         if files and self.mode == "error":
             raise already_exists(self.table.label)
         if not files or self.mode == "overwrite":
             return None
-        path = self.table / files[0]
-        footer = pq.read_metadata(path, filesystem=self.table.filesystem)
-        if (stored := TableFormat.of(footer, path)) is None:
+        # A partition that was written by its own path does not know of the folders above it.
+        for name in {name.rpartition("/")[0]: name for name in files}.values():
+            path = self.table / name
+            footer = pq.read_metadata(path, filesystem=self.table.filesystem)
+            stored = TableFormat.of(footer, path)
+            if stored is None or len(stored.partition_by) == name.count("/"):
+                break
+        if stored is None:
             raise InputError(
                 f"{self.table.label} was not laid out by this sg.write, so rows cannot be added "
                 'to it. Read it and write it again with mode="overwrite" first.'
@@ -115,9 +129,31 @@ class Target:
                 'write the table anew with mode="overwrite".'
             )
 
+    def require_seen(self, doomed: list[str], at_start: list[str], read: Collection[str]) -> None:
+        """Refuse to delete files that came after the write began, or after the job read the table.
+
+        `read` has the job's files, and any folders that it listed whole with a final slash.
+        """
+        root = self.table / ""
+        seen = {path.removeprefix(root) for path in read if path.startswith(root)}
+        folders = {name.rpartition("/")[0] for name in seen if not name.endswith("/") and name}
+        trees = [path for path in read if path.endswith("/") and path[:-1] not in read]
+        if folders and not any(t.startswith(root) or root.startswith(t) for t in trees):
+            trees.append(posixpath.join(root, posixpath.commonpath(list(folders)), ""))
+        present, within = set(at_start), tuple(trees if folders else ())
+        for name in doomed:
+            was_listed = (root + name).startswith(within)
+            unseen = name not in present or (was_listed and name not in seen)
+            if unseen and not name.startswith(EMPTY_PART):
+                raise TableChangedError(
+                    f"{self.table.label} has changed since this job read it: overwriting would "
+                    f"drop the rows that were added in {name}. Nothing was changed. Read the "
+                    "table again and rerun the job."
+                )
+
     def replaced(self, layout: Layout, new: list[str], old: list[str]) -> list[str]:
         """Return the old files that the new ones replace."""
-        self.require_same(self._layout(old), layout)
+        self.require_same(self.layout(old), layout)
         written = {name.rpartition("/")[0] for name in new}
         if self.mode != "overwrite":
             folders = written if self.mode == "overwrite_partitions" else set()

@@ -11,15 +11,16 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from sparkgeo.errors import InputError, require_choice
+from sparkgeo.errors import InputError, blaming_the_store, require_choice
 from sparkgeo.execution.deriving import (
     CellRequest,
     box_name,
     carried_grids,
+    make_room,
     survey_table,
-    without_derived,
 )
 from sparkgeo.execution.feeds import map_batches
+from sparkgeo.execution.lineage import files_read
 from sparkgeo.execution.session import parallelism
 from sparkgeo.execution.shuffle import routed_blocks, shuffled, task_number
 from sparkgeo.geometry.native import Native
@@ -28,6 +29,7 @@ from sparkgeo.grids.base import Grid
 from sparkgeo.io.commit import commit, staging
 from sparkgeo.io.location import Location
 from sparkgeo.io.part_files import WRITTEN, PartWriter
+from sparkgeo.io.read import TABLE
 from sparkgeo.io.single_file import check_single_file, is_single_file, write_single_file
 from sparkgeo.io.storable import Storable
 from sparkgeo.io.table_format import TableFormat
@@ -60,6 +62,11 @@ def write(
     Returns the number of rows written.
     """
     path, rows = os.fspath(path), Storable(df)
+    if path.startswith(TABLE):
+        raise InputError(
+            f"sg.write writes files, and {path} names a catalog table. Give a path, or use "
+            f"sg.index(df).write.saveAsTable({path.removeprefix(TABLE)!r})."
+        )
     if is_single_file(path):
         if any(value is not None for value in (h3, cell_size, partition_by, cluster, encoding)):
             raise InputError(
@@ -70,11 +77,21 @@ def write(
     if encoding is not None:
         require_choice("encoding", encoding, ("wkb", "geoarrow"))
     target = Target(Location.of(path), mode, drop_partitions)
-    job = _Write(rows, target, h3, cell_size, partition_by, cluster, encoding)
-    with staging(target.table) as folder:
-        parts = job.write_parts(folder)
-        staged = {part["name"]: part["staged"] for part in parts}
-        commit(target.table, staged, partial(target.replaced, job.layout, list(staged)))
+    at_start = target.check()
+    read = files_read(df) if at_start and mode.startswith("overwrite") else set()
+
+    def replaced(old: list[str]) -> list[str]:
+        doomed = target.replaced(job.layout, list(staged), old)
+        target.require_seen(doomed, at_start, read)
+        return doomed
+
+    with blaming_the_store(f"write {target.table.label}"):
+        existing = target.layout(at_start)
+        job = _Write(rows, target, existing, h3, cell_size, partition_by, cluster, encoding)
+        with staging(target.table) as folder:
+            parts = job.write_parts(folder)
+            staged = {part["name"]: part["staged"] for part in parts}
+            commit(target.table, staged, replaced)
     return sum(part["rows"] for part in parts)
 
 
@@ -93,17 +110,18 @@ class _Write:
         self,
         rows: Storable,
         target: Target,
+        existing: Layout | None,
         h3: Any,
         cell_size: Any,
         partition_by: Names | None,
         cluster: bool | None,
         encoding: str | None,
     ) -> None:
-        self.rows, self.target = rows, target
-        existing = self.existing = target.check()
+        self.rows, self.target, self.existing = rows, target, existing
         rows.require_parquet_types()
         request = self._cells(h3, cell_size)
-        self.fields = without_derived(rows.fields, request.grids) if rows.primary else rows.fields
+        self.fields, self.claimed = rows.fields, dict[str, str]()
+        self._make_room(request.grids)
         if existing and partition_by is None:
             partition_by = [n for n in existing.format.partition_by if n in rows.user_names]
         self.folders = self._folders(as_names("partition_by", partition_by))
@@ -135,7 +153,12 @@ class _Write:
         return self.rows.readers.get(self.rows.primary_name or "", GeometryReader(""))
 
     def _names(self) -> list[str]:
-        return [self.rows.readable[name] for name in self.fields]
+        return [self.rows.readable[name] for name in (*self.fields, *self.claimed)]
+
+    def _make_room(self, grids: Sequence[Grid]) -> None:
+        if self.rows.primary:
+            box = self.existing.format.box if self.existing else None
+            self.fields, self.claimed = make_room(self.rows.fields, grids, box)
 
     def _cells(self, h3: Any, cell_size: Any) -> CellRequest:
         rows = self.rows
@@ -173,7 +196,7 @@ class _Write:
         rows, existing = self.rows, self.existing
         self.derive, marks = None, {n: replace(m, layout=None) for n, m in rows.marks.items()}
         if name := rows.primary_name:
-            self.fields = without_derived(self.fields, grids)
+            self._make_room(grids)
             if existing and sorted(existing.format.cells) == sorted(g.column for g in grids):
                 grids = tuple(existing.format.grids(rows.crs).values())
             reader = GeometryReader(self._reader.label)
@@ -212,6 +235,7 @@ class _Write:
             self.layout.marks,
             rows.readers,
             self.derive,
+            self.claimed,
             self.native,
             self.survey.rows_per_group if self.survey else 0,
         )

@@ -41,7 +41,10 @@ def _folder(name: str, value: str | None) -> str:
     return f"{name}={text}"
 
 
-def folder_values(path: str) -> dict[str, str | None]:
+def folder_values(path: str, encoding: str = "utf-8") -> dict[str, str | None]:
     """Return the values that the folders above a file give it."""
     parts = (part.split("=", 1) for part in path.split("/")[:-1] if "=" in part)
-    return {name: None if text == _NULL else unquote(text) for name, text in parts}
+    return {
+        unquote(name, encoding): None if text == _NULL else unquote(text, encoding)
+        for name, text in parts
+    }
