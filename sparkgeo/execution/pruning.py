@@ -34,7 +34,11 @@ def group_boxes(side: Side) -> Floats | None:
 def may_pass_the_edge(side: Side) -> bool:
     """Whether, for all that its footers say, a side may have longitudes past 180."""
     boxes, turn = group_boxes(side), side.columns.reader.turn
-    return bool(turn) and (boxes is None or np.abs(boxes[:, ::2]).max(initial=0) > turn / 2)
+    if boxes is None or not turn:
+        return bool(turn)
+    # A stray far to the west, as taxi trips have, is no sign of another convention.
+    west, east = boxes[:, 0], boxes[:, 2]
+    return bool(((east > turn / 2) | ((-turn <= west) & (west < -turn / 2))).any())
 
 
 def covering(side: Side, of_points: bool) -> Covering | None:
@@ -69,7 +73,8 @@ def skip_far_rows(
 def _keep_near(side: Side, windows: Floats, bounds: Covering | None, is_filter: bool) -> str | None:
     """Narrow a side to what may meet the windows, and say what that skips."""
     scan, boxes, skipped = side.table.scan, group_boxes(side), None
-    laps = lapped(windows, side.columns.reader.turn)
+    own, *others = lapped(windows, side.columns.reader.turn)
+    laps = [own, *(lap for lap in others if boxes is None or meeting_any(boxes, lap).any())]
     if scan and boxes is not None and not (met := meeting_any(boxes, np.vstack(laps))).all():
         scan = scan.only(met)
         skipped = f"{(~met).sum():,} of the {side.name} side's {len(met):,} row groups"

@@ -17,7 +17,7 @@ from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.reprojection import move_layer
 from sparkgeo.grids.base import NO_CELL, Grid
 from sparkgeo.grids.chips import cut_chips
-from sparkgeo.grids.choice import require_cell_size, require_resolution
+from sparkgeo.grids.choice import h3_grid, require_cell_size, require_resolution
 from sparkgeo.grids.cover import MOST_CELLS, MOST_CELLS_IN_A_BATCH, Cover, whole_cover
 from sparkgeo.grids.h3 import H3Grid, centres_of, disks_of, require_cells
 from sparkgeo.grids.qr import QRGrid
@@ -34,7 +34,7 @@ def _on_h3(
     def at(rows: Integers, value: int) -> Any:
         require_resolution("resolution", value)
         some = geometry.take(rows)
-        return some.on_earth(lambda own, crs: work(some.take(own), H3Grid(value, crs)))
+        return some.on_earth(lambda own, crs: work(some.take(own), h3_grid(value, crs)))
 
     return by_value(resolution, at)
 

@@ -74,10 +74,8 @@ def _distances(unit: str, a: Geometries, b: Geometries, limits: Floats) -> Float
     metric = Metric(unit)
 
     def measure(rows: Integers, number: int) -> Floats:
-        crs, found = LON_LAT, np.empty(len(rows))
-        if metric.on_ground:
-            crs = crs_of(number) or LON_LAT
-        turn = full_turn(crs) if metric.on_ground else turn_of(number)
+        crs = (crs_of(number) or LON_LAT) if metric.on_ground else None
+        turn, found = full_turn(crs) or turn_of(number), np.empty(len(rows))
         for each in (a, b) if metric.on_ground and not number else ():
             each.take(rows).require_degrees()
         ours, theirs = (

@@ -73,7 +73,7 @@ def wrap_shapes(shapes: Objects, turn: float, west: Floats | float, overlap: flo
     """Bring valid shapes onto the map whose west edge is at `west`."""
     west, sides = np.broadcast_to(west, len(shapes)), shapely.bounds(shapes)[:, ::2].T
     first, last = np.nan_to_num(np.floor((sides - west + [[-overlap], [overlap]]) / turn))
-    xy, owners = shapely.get_coordinates(shapes, return_index=True)
+    xy, owners = shapely.get_coordinates(shapes, include_z=True, return_index=True)
     xy[:, 0] = _shifted(xy[:, 0], -turn * first[owners])
     wrapped: Objects = shapely.set_coordinates(shapes.copy(), xy)
     for row in np.flatnonzero(first != last):
@@ -154,7 +154,7 @@ def cut(
     """Return a valid shape on the map whose west edge is at `west`, cut where it crosses it."""
     pieces = []
     for part in simple_shapes(np.array([shape]), split_all=True)[0]:
-        if part.is_empty:
+        if part is None or part.is_empty:
             continue
         paths = shapely.get_rings(part) if isinstance(part, shapely.Polygon) else [part]
         whole, *holes = (_cut_path(path, turn, west, overlap, jumps) for path in paths)
@@ -178,7 +178,7 @@ def _cut_path(
     first, last = (int((end - west) // turn) for end in (x.min() - overlap, x.max() + overlap))
     # Each copy is made from the given longitudes, so those already on the map keep every digit.
     copies = [
-        make(np.column_stack([_shifted(xy[:, 0], turn * (laps - lap)), xy[:, 1]]))
+        make(np.column_stack([_shifted(xy[:, 0], turn * (laps - lap)), xy[:, 1:]]))
         for lap in range(first, last + 1)
     ]
     pieces = shapely.intersection(shapely.make_valid(copies, method="structure"), sheet)
@@ -187,8 +187,8 @@ def _cut_path(
 
 def _continuous(path: shapely.Geometry, turn: float, jumps: str) -> tuple[Floats, Integers]:
     """Return a path's vertices and their laps. A ring round a pole is closed along the pole."""
-    xy = shapely.get_coordinates(path)
-    laps = laps_of(xy, turn, jumps)
+    xy = shapely.get_coordinates(path, include_z=path.has_z)
+    laps = laps_of(xy[:, :2], turn, jumps)
     if not (laps[-1] and isinstance(path, shapely.LinearRing)):
         return xy, laps
     pole = np.copysign(turn / 4, xy[:, 1].mean())
@@ -197,7 +197,9 @@ def _continuous(path: shapely.Geometry, turn: float, jumps: str) -> tuple[Floats
         np.abs(xy[:-1, 1] - pole).argmin() + np.arange(2 * len(xy) - 1), len(xy) - 1
     )
     xy, laps = xy[at], laps[at] + rounds * laps[-1]
-    return np.vstack([xy, [[xy[0, 0], pole]] * 2]), np.append(laps, laps[[-1, 0]])
+    corners = xy[[0, 0]]
+    corners[:, 1] = pole
+    return np.vstack([xy, corners]), np.append(laps, laps[[-1, 0]])
 
 
 def crossed_rings(shapes: Objects, turn: float) -> Iterator[tuple[int, shapely.Geometry]]:
@@ -206,12 +208,19 @@ def crossed_rings(shapes: Objects, turn: float) -> Iterator[tuple[int, shapely.G
     rings, wholes = shapely.get_rings(parts, return_index=True)
     for ring, row in zip(rings, owners[wholes], strict=True):
         xy, laps = _continuous(ring, turn, "evident")
-        if not (area := shapely.polygons(xy + np.outer(laps, [turn, 0]))).is_valid:
+        if not (area := shapely.polygons(xy[:, :2] + np.outer(laps, [turn, 0]))).is_valid:
             yield row, area
 
 
 def in_one_piece(shape: shapely.Geometry, turn: float) -> shapely.Geometry:
     """Mend a shape's jumps on whichever map, from -180 or from 0, leaves it narrower."""
+    if isinstance(shape, shapely.MultiLineString):
+        return shapely.multilinestrings([in_one_piece(line, turn) for line in shape.geoms])
+    if isinstance(shape, shapely.LineString) and not shape.is_empty:
+        # A line keeps its direction, and any stretch that it runs twice.
+        xy, laps = _continuous(shape, turn, "evident")
+        xy[:, 0] = _shifted(xy[:, 0], turn * laps)
+        return shapely.linestrings(xy)
     return min(
         (cut(shape, turn, west) for west in (-turn / 2, 0)), key=lambda s: s.bounds[2] - s.bounds[0]
     )
@@ -253,10 +262,11 @@ def reach_of(boxes: Floats, turn: float) -> Floats:
     """Grow the boxes of stored coordinates by what a jump, or a ring round a pole, may add."""
     if not turn or not (wide := may_jump(boxes, turn)).any():
         return boxes
-    boxes, globe = boxes.copy(), np.array([-2, -1, 2, 1]) * turn / 4
-    reached = np.where(boxes[wide] * [0, -1, 0, 1] >= 0, globe, boxes[wide])
-    boxes[wide, :2] = np.minimum(boxes[wide], reached)[:, :2]
-    boxes[wide, 2:] = np.maximum(boxes[wide], reached)[:, 2:]
+    west, south, east, north = boxes[wide].T
+    boxes, half, pole = boxes.copy(), turn / 2, turn / 4
+    boxes[wide, 0], boxes[wide, 2] = np.minimum(west, -half), np.maximum(east, half)
+    boxes[wide, 1] = np.where(south < 0, np.minimum(south, -pole), south)
+    boxes[wide, 3] = np.where(north > 0, np.maximum(north, pole), north)
     return boxes
 
 

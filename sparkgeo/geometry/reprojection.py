@@ -13,7 +13,7 @@ from sparkgeo.errors import InputError
 from sparkgeo.geometry import crs as systems
 from sparkgeo.geometry.datums import require_known_shift, transformer, transformer_with_heights
 from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
-from sparkgeo.geometry.longitudes import OVERLAP, cut, wrap_layer, wrap_points
+from sparkgeo.geometry.longitudes import OVERLAP, cut, wrap_layer, wrap_points, wrap_shapes
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.wkb_types import HAS_M, types_in
 from sparkgeo.kernels.shapes import NOTHING, POINT, vertex_counts
@@ -187,6 +187,25 @@ def move_shapes(
     return moved
 
 
+def move_onto(shapes: Objects, source: str, others: Objects, target: str) -> Objects:
+    """Transform valid lon/lat shapes to where each meets its like in `others`, nearby."""
+    turn, projected = systems.full_turn(source), not systems.is_geographic(target)
+    if projected:
+        # The target's map has its own edge, and is whole at the antimeridian.
+        west = (_central_meridian(target) - 180) * turn / 360
+        shapes = wrap_shapes(shapes, turn, west, OVERLAP)
+    runs = (densified(run, source, target) for run in in_runs(shapes, source))
+    moved = np.concatenate([move_vertices(run, source, target) for run in runs])
+    moved = shapely.make_valid(moved, method="structure")
+    if projected and _repeats_sideways(target):
+        west, east = _from_own_lon_lat(target, np.array([-180.0, 180]), np.zeros(2))[0]
+        boxes = shapely.bounds(others)
+        for lap, past in ((west - east, boxes[:, 0] < west), (east - west, boxes[:, 2] > east)):
+            again = shapely.transform(moved[past], functools.partial(np.add, [lap, 0]))
+            moved[past] = shapely.union(moved[past], again)
+    return np.asarray(moved)
+
+
 def densified(shapes: Objects, source: str, target: str, most_bend_m: float = np.inf) -> Objects:
     """Add as many vertices as each shape's edges need to keep their course in the target."""
     unit, turn = systems.metres_per_unit(source), systems.full_turn(target)
@@ -244,6 +263,7 @@ def _on_the_map(shapes: Objects, source: str, target: str) -> Objects:
     return shapes
 
 
+@functools.lru_cache(maxsize=16)
 def _repeats_sideways(crs: str) -> bool:
     """Whether the map is cylindrical, so that past its edge the world begins again."""
     x, y = _from_own_lon_lat(crs, np.array([10.0, 10, 50]), np.array([10.0, 60, 10]))
@@ -265,9 +285,13 @@ def _map_outline(crs: str) -> shapely.Geometry | None:
 
 def _from_own_lon_lat(crs: str, lon: Floats, lat: Floats) -> Floats:
     """Project degrees that count from the map's central meridian."""
-    projection = Proj(systems.horizontal(crs))
-    centre = re.search(r"lon_0=(\S+)", projection.srs)
-    return np.array(projection(lon + float(centre[1] if centre else 0), lat))
+    return np.array(Proj(systems.horizontal(crs))(lon + _central_meridian(crs), lat))
+
+
+@functools.lru_cache(maxsize=16)
+def _central_meridian(crs: str) -> float:
+    found = re.search(r"lon_0=(\S+)", Proj(systems.horizontal(crs)).srs)
+    return float(found[1]) if found else 0
 
 
 def _not_on_earth(vertex: Floats, crs: str) -> InputError:

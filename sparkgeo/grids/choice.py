@@ -10,7 +10,8 @@ import numpy as np
 
 from sparkgeo.arrays import Integers
 from sparkgeo.errors import InputError
-from sparkgeo.geometry.crs import metres_per_unit
+from sparkgeo.geometry.crs import LON_LAT, metres_per_unit
+from sparkgeo.geometry.datums import require_known_shift
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.grids.base import Grid
 from sparkgeo.grids.h3 import FINEST_RESOLUTION, H3Grid, largest_radius_m
@@ -47,6 +48,7 @@ def h3_grid(resolution: int, crs: str | None) -> H3Grid:
             "H3 cells need to know where on Earth the geometry is, and its CRS is unknown. "
             "State it with crs= where it is read, or use cell_size=."
         )
+    require_known_shift(crs, LON_LAT)
     return H3Grid(int(resolution), crs)
 
 
@@ -67,7 +69,7 @@ def grid_of_width(name: str, width: float, width_crs: str | None, crs: str | Non
     if name == "qr":
         return QRGrid(one_digit(width_m / metres_per_unit(crs)), crs)
     fitting = (r for r in range(FINEST_RESOLUTION) if largest_radius_m(r) <= width_m)
-    return H3Grid(next(fitting, FINEST_RESOLUTION), crs)
+    return h3_grid(next(fitting, FINEST_RESOLUTION), crs)
 
 
 def count_widths(polygons: Layer) -> Integers:

@@ -13,7 +13,7 @@ from sparkgeo.geometry.layer import Layer, shapely_to_wkb
 from sparkgeo.geometry.longitudes import is_past_the_edge, trimmed, wrap_shapes
 from sparkgeo.geometry.measures import measured
 from sparkgeo.geometry.parts import of_dimension, simple_shapes
-from sparkgeo.geometry.reprojection import densified, in_runs, move_layer, move_vertices
+from sparkgeo.geometry.reprojection import move_layer, move_onto
 from sparkgeo.kernels.shapes import POINT
 from sparkgeo.operators.columns import Columns
 from sparkgeo.operators.index import Index
@@ -124,11 +124,10 @@ class _Shared:
         right = self._sides[1][0].take(self._sides[1][1][cut])
         near = shapely.intersection(right, _surroundings(self._left[cut]))
         if self._crs and self._left_crs and not same_crs(self._crs, self._left_crs):
-            near = _moved_back(near, self._crs, self._left_crs)
+            near = move_onto(near, self._crs, drawn[cut], self._left_crs)
         if turn := full_turn(self._left_crs):
             west, _, east, _ = shapely.bounds(drawn[cut]).T
             near = wrap_shapes(near, turn, (west + east - turn) / 2)
-        near = shapely.make_valid(near, method="structure")
         shapes[cut] = shapely.intersection(drawn[cut], near) if name == PIECE else near
         return of_dimension(shapes, shapely.get_dimensions(drawn)) if name == PIECE else shapes
 
@@ -167,10 +166,3 @@ def _surroundings(shapes: Objects) -> Objects:
         parts = simple_shapes(shapes[row : row + 1], split_all=True)[0]
         around[row] = shapely.union_all(_surroundings(parts))
     return around
-
-
-def _moved_back(shapes: Objects, crs: str, left_crs: str) -> Objects:
-    runs = in_runs(shapes, crs)
-    return np.concatenate(
-        [move_vertices(densified(run, crs, left_crs), crs, left_crs) for run in runs]
-    )

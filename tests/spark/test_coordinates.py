@@ -49,6 +49,9 @@ def test_a_side_that_is_not_lon_lat_is_refused_by_any_join(spark):
     metres = frame(spark, [box(4e5, 5e6, 5e5, 6e6)])
     with pytest.raises(sg.InputError, match="right column.*out of range"):
         sg.join(frame(spark, [Point(13, 52)]), metres)
+    with pytest.raises(sg.InputError, match="out of range"):
+        sg.filter(frame(spark, [Point(13, 52)]), (4e5, 5e6, 5e5, 6e6))
+    assert sg.filter(frame(spark, [Point(13, 52)]), (-999, -999, 999, 999)).count() == 1
 
 
 def test_overlays_keep_the_left_longitudes(spark):

@@ -59,20 +59,20 @@ def reversed_column(name):
     return lambda rows: {name: rows[name][::-1]}
 
 
-def test_a_filter_pushes_four_comparisons_down_and_is_exact(spark, table, capsys):
+def test_a_filter_pushes_comparisons_down_and_is_exact(spark, table, capsys):
     triangle = shapely.Polygon([(20, 20), (30, 20), (30, 30)])
     points = sg.read(spark, table)
     for df in [points] if is_connect(spark) else [points, points.where("l >= 0").drop("h3_4")]:
         kept = sg.filter(df, triangle.wkt, "within")
         assert pairs(kept) == oracle.brute_force(POINTS, [triangle], "within", "semi")
-        assert "GreaterThanOrEqual(bbox.xmax,20.0), LessThanOrEqual(bbox.xmin,30.0)" in plan_text(
+        assert "GreaterThanOrEqual(bbox.xmax,20.0),LessThanOrEqual(bbox.xmin,30.0)" in plan_text(
             kept, capsys
-        )
+        ).replace(" ", "")
     expected = oracle.brute_force(POINTS, [shapely.box(*WINDOW)], "intersects", "semi")
     assert pairs(sg.read(spark, table, bbox=WINDOW, columns=["l"])) == expected
     assert sg.filter(points, "POLYGON EMPTY").count() == 0
     with pytest.raises(sg.InputError, match="is not a box"):
-        sg.filter(points, (30, 20, 20, 30))
+        sg.filter(points, (20, 30, 30, 20))
 
 
 def test_a_filter_that_keeps_much_of_a_large_table_is_exact(spark, table, monkeypatch, capsys):
