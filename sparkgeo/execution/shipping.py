@@ -22,6 +22,7 @@ from pyspark.sql import SparkSession
 
 from sparkgeo.execution.mapped_cache import MappedCache, Packed, unpack
 from sparkgeo.execution.session import is_connect, runs_here
+from sparkgeo.execution.spark_broadcasts import broadcast
 
 Content = TypeVar("Content")
 
@@ -76,7 +77,7 @@ def ship(
     rebuild = rebuild or partial(_itself, content)
     if (small := Packed(rebuild)).size <= _INLINE_BYTES:
         return Parcel(_as_bytes(small), name, cache)
-    return Parcel((_artifact if is_connect(spark) else _broadcast)(spark, rebuild), name, cache)
+    return Parcel((_artifact if is_connect(spark) else broadcast)(spark, rebuild), name, cache)
 
 
 def _itself(content: Content) -> Content:
@@ -92,22 +93,6 @@ def _spark_files() -> Any:
     from pyspark import SparkFiles  # absent from the Connect-only client
 
     return SparkFiles
-
-
-def _broadcast(spark: SparkSession, value: object) -> Any:
-    """Unlike a file from `addFile`, a broadcast is fetched only by the jobs that use it."""
-    context: Any = spark.sparkContext
-    if folder := getattr(context, "_temp_dir", None):
-        Path(folder).mkdir(0o700, parents=True, exist_ok=True)  # it may have been swept
-    if runs_here(spark) and not getattr(context, "_encryption_enabled", True):
-        # Local tasks read a broadcast's own file. Filling that afterwards spares the JVM a
-        # compressed copy on its heap, which no other machine would ever ask for.
-        broadcast = context.broadcast(None)
-        if path := getattr(broadcast, "_path", None):
-            with Path(path).open("wb") as file:
-                pickle.dump(value, file, protocol=5)
-            return broadcast
-    return context.broadcast(value)
 
 
 def _artifact(spark: SparkSession, value: object) -> str:
