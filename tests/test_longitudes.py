@@ -171,6 +171,8 @@ def test_functions_take_longitude_as_periodic_where_the_crs_is_known():
     tile, same = box(178, 0, -176, 4), box(178, 0, 184, 4)
     assert value("ST_Within", Point(183, 1), tile)
     assert not value("ST_Intersects", Point(0, 1), tile)
+    assert value("ST_IsValid", turned(ZONES[-1:], 180, -180)[0])
+    assert value("ST_Length", LineString([(179, 0), (-179, 0), (179.5, 0)])) == 3.5
     assert value("ST_Equals", tile, same)
     assert (value("ST_Area", tile), value("ST_Perimeter", tile)) == (24, 20)
     assert value("ST_Centroid", tile) == Point(181, 2)

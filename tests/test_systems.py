@@ -11,6 +11,7 @@ from sparkgeo import InputError
 from sparkgeo.geometry.crs import crs_text, same_crs
 from sparkgeo.geometry.encodings import geoarrow_to_wkb
 from sparkgeo.geometry.reprojection import densified, move_vertices
+from sparkgeo.operators import batches, matcher, routing
 from sparkgeo.planning.coordinates import require_comparable
 from tests.engine import join
 from tests.test_reprojection import project
@@ -118,3 +119,20 @@ def test_geoarrow_keeps_z_and_m_in_every_layout(axes):
             shapely.to_wkb(shapely.from_wkt(name + body), flavor="iso"),
         ]
         assert {each[:5] for each in wkb.to_pylist()[1:]} == {wkb[1].as_py()[:5]}
+
+
+@pytest.mark.parametrize("partitions", [None, 3])
+def test_long_projected_lines_are_moved_a_few_at_a_time(monkeypatch, partitions):
+    lines = [LineString([(-1e6, y), (1.5e6, y)]) for y in np.linspace(1e6, 2e6, 90)]
+    counts, move = [], routing.move_layer if partitions else matcher.move_layer
+
+    def counted(layer, *systems):
+        counts.append(len(layer))
+        return move(layer, *systems)
+
+    monkeypatch.setattr(routing if partitions else matcher, "move_layer", counted)
+    monkeypatch.setattr(batches, "BATCH_BYTES", 2 << 20)
+    zones = [box(-100, 0, -95, 80)]
+    rows = join(lines, zones, crs=("EPSG:5070", "EPSG:4326"), partitions=partitions)
+    assert rows == [(i, 0) for i in range(len(lines))]
+    assert max(counts) < 20

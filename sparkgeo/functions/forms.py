@@ -10,7 +10,7 @@ from sparkgeo.functions.table import function, numbers
 from sparkgeo.functions.values import Geometries, GeometryLists, shared_srids, turns_of
 from sparkgeo.geometry.buffers import from_records
 from sparkgeo.geometry.layer import Points
-from sparkgeo.geometry.longitudes import rectangles
+from sparkgeo.geometry.longitudes import crossed_rings, rectangles
 
 _TYPE_NAMES = np.array(
     [
@@ -178,4 +178,8 @@ def ST_IsEmpty(geometry: Geometries) -> Flags:
 @function("boolean")
 def ST_IsValid(geometry: Geometries) -> Flags:
     """Whether it is valid, as the OGC defines that."""
-    return shapely.is_valid(geometry.shapes)
+    shapes, turns = geometry.shapes, turns_of(geometry.srids)
+    valid: Flags = shapely.is_valid(shapes)
+    for row in np.flatnonzero(geometry.jumps):
+        valid[row] = not any(crossed_rings(shapes[row : row + 1], turns[row]))
+    return valid

@@ -204,17 +204,23 @@ class Geometries:
         return trim_layer(self.distinct.for_matching(full_turn(crs))).take(self.picks)
 
     @property
+    def jumps(self) -> Flags:
+        """The rows that are known to be in lon/lat, and jump across the map."""
+        found = np.zeros(len(self), bool)
+        if self.srids.any() and isinstance(layer := self.distinct.decoded, Layer):
+            turns = turns_of(self.srids)
+            for turn in np.unique(turns).tolist():
+                found |= has_jumps(layer, turn)[self.picks] & (turns == turn)
+        return found
+
+    @property
     def unbroken(self) -> "Geometries":
-        """The same geometries, with each that jumps across the map redrawn in one piece."""
-        if not self.srids.any() or isinstance(layer := self.distinct.decoded, Points):
+        """The same geometries, with each that jumps redrawn in one piece."""
+        if not (jumps := self.jumps).any():
             return self
-        turns, mended = turns_of(self.srids), self
-        for turn in np.unique(turns).tolist():
-            if (jumping := has_jumps(layer, turn)[self.picks] & (turns == turn)).any():
-                shapes = mended.shapes
-                shapes[jumping] = [in_one_piece(shape, turn) for shape in shapes[jumping]]
-                mended = self.like(shapes)
-        return mended
+        shapes, turns = self.shapes, turns_of(self.srids)
+        shapes[jumps] = list(map(in_one_piece, shapes[jumps], turns[jumps]))
+        return self.like(shapes)
 
     def beside(self, other: "Geometries") -> tuple[Objects, Objects]:
         """Return both sides' valid shapes, with the other's at the longitudes that these use."""

@@ -7,6 +7,7 @@ from itertools import chain, groupby
 
 import pyarrow as pa
 
+from sparkgeo.geometry.crs import same_crs
 from sparkgeo.operators.batches import Batches, one_batch, regroup
 from sparkgeo.operators.blocks import Block, BlockWriter, block_schema, read_blocks, salted
 from sparkgeo.operators.indexing import index_rows
@@ -18,10 +19,12 @@ from sparkgeo.operators.search import Operator, Query
 def route_task(route: Route, salt: str | None, task: int, batches: Batches) -> Batches:
     """Yield FRAGMENTS."""
     router, writer = Router(route), BlockWriter(task, route.is_probe, route.cells.partitions)
-    for batch, salts in salted(batches, salt, task):
-        radii = route.near.radii(batch, route.columns, route.near.radius) if route.near else 0
-        routed = router.partitions(batch[route.columns.geometry], salts, task, radii)
-        yield from writer.fragments(batch.select(route.columns.names), routed)
+    for whole, salts in salted(batches, salt, task):
+        for run in route.columns.runs(whole, not same_crs(route.columns.crs, route.plane)):
+            batch = whole[run]
+            radii = route.near.radii(batch, route.columns, route.near.radius) if route.near else 0
+            routed = router.partitions(batch[route.columns.geometry], salts[run], task, radii)
+            yield from writer.fragments(batch.select(route.columns.names), routed)
     route.columns.reader.report(router.invalid_rows)
     router.oddities.report(route.columns.reader.label)
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkgeo.arrays import Flags, Integers
+from sparkgeo.geometry.crs import same_crs
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.grids.base import Grid
 from sparkgeo.kernels.neighbours import Need
@@ -111,11 +112,15 @@ class Search:
     ) -> Iterator[tuple[pa.RecordBatch, Pairs]]:
         """Yield consecutive slices of a probe batch, each with at least the pairs in `need`."""
         need = Need.FIRST if self.query.first_only else need
-        for start, stop, pairs in self._matches(batch, need):
-            part = batch[start:stop]
-            pairs = self.admit(part, pairs, need)
-            pairs = pairs.first_only(len(part)) if self.query.first_only else pairs
-            yield part, pairs if self.query.by_distance else self._with_fallback(part, pairs)
+        probe, near = self.query.probe, self.query.near
+        plane = near.metric.plane(probe.crs) if near else probe.crs
+        is_moved = not (same_crs(probe.crs, plane) and same_crs(probe.crs, self.query.indexed.crs))
+        for run in probe.runs(batch, is_moved):
+            for start, stop, pairs in self._matches(batch[run], need):
+                part = batch[run][start:stop]
+                pairs = self.admit(part, pairs, need)
+                pairs = pairs.first_only(len(part)) if self.query.first_only else pairs
+                yield part, pairs if self.query.by_distance else self._with_fallback(part, pairs)
 
     def _matches(self, batch: pa.RecordBatch, need: Need) -> Iterator[tuple[int, int, Pairs]]:
         if self.near and self.query.by_distance:
