@@ -69,10 +69,12 @@ def test_identical_rows_stay_separate_without_ids(spark, route):
 
 
 def test_payload_stays_with_its_row_after_a_random_repartition(spark, route):
-    left = points_at(spark, 1000, "id", "0").repartition(7, F.rand())
-    boxes = frame(spark, [shapely.box(i - 0.5, -0.5, i + 0.5, 0.5) for i in range(0, 1000, 2)], "r")
+    left = points_at(spark, 1000, "id / 8", "0").repartition(7, F.rand())
+    boxes = frame(
+        spark, [shapely.box(i / 8 - 0.05, -1, i / 8 + 0.05, 1) for i in range(0, 1000, 2)], "r"
+    )
     rows = sg.join(left, boxes, "within", how="left", **route).select("id", "x", "r").collect()
-    assert oracle.ordered(rows) == [(i, i, None if i % 2 else i // 2) for i in range(1000)]
+    assert oracle.ordered(rows) == [(i, i / 8, None if i % 2 else i // 2) for i in range(1000)]
 
 
 @pytest.mark.parametrize("how", ["left", "full"])
