@@ -102,7 +102,7 @@ def carried_grids(fields: Fields, crs: str | None) -> tuple[Grid, ...]:
     return tuple(grid for grid in grids if grid)
 
 
-def without_derived(fields: Fields, grids: Sequence[Grid] = ()) -> Fields:
+def without_derived(fields: Fields, grids: Sequence[Grid]) -> Fields:
     """Return the user's own columns."""
     return make_room(fields, grids)[0]
 

@@ -92,7 +92,7 @@ def table_files(table: Location) -> list[str]:
 def staging(table: Location) -> Iterator[str]:
     """Yield a hidden folder in the table for tasks to write to, and remove it afterwards."""
     name, filesystem = f"{_STAGING}{uuid.uuid4().hex}", table.filesystem
-    existed = filesystem.get_file_info(table.path).type != pyarrow.fs.FileType.NotFound
+    is_new_folder = table.is_local and not Path(table.path).exists()
     with contextlib.ExitStack() as held:
         try:
             table.make_folder(table.path)
@@ -110,7 +110,7 @@ def staging(table: Location) -> Iterator[str]:
         finally:
             with contextlib.suppress(OSError):
                 filesystem.delete_dir(table / name)
-                if table.is_local and not existed:
+                if is_new_folder:
                     Path(table.path).rmdir()
 
 

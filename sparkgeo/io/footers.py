@@ -33,7 +33,7 @@ def reach(uris: Sequence[str]) -> tuple[pyarrow.fs.FileSystem, list[str]] | None
     uris = [re.sub("^s3[an]:", "s3:", uri) for uri in uris]
     try:
         filesystem, first = pyarrow.fs.FileSystem.from_uri(uris[0])
-        if not filesystem.get_file_info(first).is_file:
+        if not (unquote(uris[0]).endswith(first) and filesystem.get_file_info(first).is_file):
             return None
     except (OSError, pa.ArrowException):
         return None

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,7 +17,7 @@ from sparkgeo.execution.session import runs_here
 from sparkgeo.io.commit import committed
 from sparkgeo.io.footers import reach
 from sparkgeo.io.location import Location, shown
-from sparkgeo.io.paths import local_path, matches, visible_files
+from sparkgeo.io.paths import is_hidden, local_path, matches, visible_files
 from sparkgeo.io.spark_files import literally, spark_files
 
 _WILD = re.compile(r"[^/]*(?<!\\)[*?\[{].*")
@@ -115,32 +115,40 @@ def _spark_listing(spark: SparkSession, path: str) -> Listing:
         raise
     if not uris:
         raise InputError(f"{path} holds no data files. Check the path.")
+    if local and runs_here(spark) and uris[0].startswith("file:") and "{" not in path:
+        raise missing(path)  # the JVM has a working folder of its own
     filesystem, files = reach(uris) or (spark_files(spark), list(map(unquote, uris)))
     cut = len(unquote(uris[0])) - len(files[0])
-    # Spark gives each file's full URI, whether the path was one or not.
-    fixed = re.sub(r"\\(.)", r"\1", _fixed_part(pattern))
-    is_glob = bool(_WILD.search(pattern))
-    tail = "/".join(name for name in fixed.rpartition(":/")[2].split("/") if name.strip("."))
-    root = _ending_in(files[0], tail)
+    root, is_glob = _root_of(pattern, files), bool(_WILD.search(pattern))
+
+    def visible(found: list[str]) -> list[str]:
+        """Spark lists a hidden folder that a wildcard matches."""
+        return [f for f in found if not any(map(is_hidden, f.removeprefix(root).split("/")))]
 
     def relist() -> list[str]:
-        return [unquote(uri)[cut:] for uri in spark_lists(spark, pattern)]
+        return visible([unquote(uri)[cut:] for uri in spark_lists(spark, pattern)])
 
-    return Listing(
-        filesystem,
-        root,
-        committed(filesystem, files, relist),
-        is_glob,
-        pattern,
-        unquote(uris[0])[:cut],
-    )
+    files = committed(filesystem, visible(files), relist)
+    return Listing(filesystem, root, files, is_glob, pattern, unquote(uris[0])[:cut])
 
 
-def _ending_in(file: str, tail: str) -> str:
-    """Return the shortest start of a file's path that ends in as many of these folders as any."""
-    while tail and (at := f"/{file}/".find(f"/{tail}/")) < 0:
-        tail = tail.partition("/")[2]
-    return file[: at + len(tail)] if tail else file.partition("/")[0]
+def _root_of(pattern: str, files: list[str]) -> str:
+    """Find the pattern's fixed part in its files' full paths, as it may be a relative one."""
+    fixed = re.sub(r"\\(.)", r"\1", _fixed_part(pattern))
+    names = [name for name in fixed.rpartition(":/")[2].split("/") if name.strip(".")]
+    shared = "/".join(["", *_shared_start(files), ""])
+    for start in range(len(names)):
+        tail = "/".join(["", *names[start:], ""])
+        if (at := shared.rfind(tail)) >= 0:
+            return shared[1 : at + len(tail) - 1]
+    return re.sub("(/[^/]*=[^/]*)*/[^/]*$", "", shared[1:-1] if len(files) == 1 else shared[1:])
+
+
+def _shared_start(files: list[str]) -> Iterator[str]:
+    for names in zip(*(file.split("/") for file in files), strict=False):
+        if len(set(names)) > 1:
+            return
+        yield names[0]
 
 
 def arrow_listing(location: Location) -> Listing:
@@ -167,6 +175,7 @@ def arrow_listing(location: Location) -> Listing:
             raise
         raise InputError(f"cannot list {location.label}: {one_line(error)}") from None
     if not files:
+        filesystem.get_file_info(location.path)  # raises if it is a file that may not be read
         raise missing(location.label)
     return Listing(filesystem, root, committed(filesystem, files, relist), bool(parts))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.fs
 
-from sparkgeo.errors import InputError, StoreError, is_store_fault, one_line
+from sparkgeo.errors import InputError, StoreError, is_denial, is_store_fault, one_line
 from sparkgeo.io.paths import is_hidden, local_path
 
 
@@ -57,7 +57,13 @@ class Location:
 
     @property
     def is_file(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).is_file)
+        try:
+            return bool(self.filesystem.get_file_info(self.path).is_file)
+        except OSError as error:
+            # Credentials for "table/*" do not cover the key "table".
+            if self.is_object_store and is_denial(error):
+                return False
+            raise
 
     def entries(self, recursive: bool = True) -> dict[str, pyarrow.fs.FileInfo]:
         """Return the files and folders below, by relative path."""

@@ -1,7 +1,6 @@
 """Opening Parquet. The footers settle the columns, and Spark or else PyArrow gives the rows."""
 
 import contextlib
-import re
 from dataclasses import replace
 from urllib.parse import unquote
 
@@ -129,7 +128,7 @@ def _as_spark_would_list(spark: SparkSession, listing: Listing) -> Listing:
 
 def _paths(listing: Listing, uris: list[str]) -> set[str]:
     """Return files that Spark listed as the listing spells them."""
-    start = re.sub("/+$", "", listing.prefix)
+    start = listing.prefix.rstrip("/")
     if not start:
         return set(map(unquote, uris))
     slash = "/" if listing.root.startswith("/") else ""
@@ -181,17 +180,17 @@ def _spark_read(spark: SparkSession, listing: Listing, schema: T.StructType | No
         reader = spark.read.schema(schema) if schema else spark.read.option("mergeSchema", "true")
         if is_partitioned and (listing.is_glob or patterns != (listing.pattern,)):
             reader = reader.option("basePath", listing.prefix + listing.root)
-        df = reader.parquet(*patterns)
-        _ = df.schema  # Spark Connect analyses only on demand
+        # The session's setting would let half of a replaced table through.
+        df = reader.option("ignoreMissingFiles", "false").parquet(*patterns)
+        if _paths(listing, df.inputFiles()) != set(listing.files):
+            raise FileNotFoundError("Spark lists other files")
         return df
 
     assert listing.pattern
     is_partitioned = any("=" in name.rpartition("/")[0] for name in listing.names)
     # Spark lists the path anew, and may meet the files and folders of an unfinished write.
     with contextlib.suppress(Exception):
-        df = read(listing.pattern)
-        if _paths(listing, df.inputFiles()) == set(listing.files):
-            return df
+        return read(listing.pattern)
     try:
         return read(*(literally(listing.prefix + file) for file in listing.files))
     except AnalysisException as error:

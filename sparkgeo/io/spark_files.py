@@ -69,6 +69,11 @@ class HadoopFiles(_Files):
         self._conf = spark._jsparkSession.sessionState().newHadoopConf()
         self._path = jvm.org.apache.hadoop.fs.Path
 
+    def misses(self, local: str) -> bool:
+        """Return whether Spark takes this existing local path for one elsewhere, and finds none."""
+        is_elsewhere = not self._conf.get("fs.defaultFS", "file:").startswith("file:")
+        return is_elsewhere and self._info(local).type == FileType.NotFound
+
     def open_input_file(self, path: str) -> io.RawIOBase:
         return _HadoopFile(self._call("open", path), self._info(path).size)
 

@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema
 
@@ -29,8 +30,10 @@ from sparkgeo.grids.base import Grid
 from sparkgeo.io.commit import commit, staging
 from sparkgeo.io.location import Location
 from sparkgeo.io.part_files import WRITTEN, PartWriter
+from sparkgeo.io.paths import local_path
 from sparkgeo.io.read import TABLE
 from sparkgeo.io.single_file import check_single_file, is_single_file, write_single_file
+from sparkgeo.io.spark_files import HadoopFiles, spark_files
 from sparkgeo.io.storable import Storable
 from sparkgeo.io.table_format import TableFormat
 from sparkgeo.io.target import Layout, Target
@@ -89,10 +92,22 @@ def write(
         existing = target.layout(at_start)
         job = _Write(rows, target, existing, h3, cell_size, partition_by, cluster, encoding)
         with staging(target.table) as folder:
+            if not at_start and local_path(path) == path:
+                _require_default_file_system(df.sparkSession, path, folder)
             parts = job.write_parts(folder)
             staged = {part["name"]: part["staged"] for part in parts}
             commit(target.table, staged, replaced)
     return sum(part["rows"] for part in parts)
+
+
+def _require_default_file_system(spark: SparkSession, path: str, folder: str) -> None:
+    """A new table on the local disk would hide the one that Spark means by the same path."""
+    files = spark_files(spark)
+    if isinstance(files, HadoopFiles) and files.misses(folder):
+        raise InputError(
+            f"to Spark, {path} is on its default file system, and to sg.write it is on this "
+            f"machine. Say which with a full URI, such as file://{Path(path).absolute()}."
+        )
 
 
 def check_target(path: str, mode: str) -> None:

@@ -157,6 +157,10 @@ def test_a_file_system_that_only_spark_opens_has_the_same_rules(spark, tmp_path,
             df = sg.read(spark, path)
             assert Mark.of(df.schema["geometry"]).crs == "EPSG:3857"
             assert rows(df, "n", "zip") == [(1, "01234")]
+        if mounted == "hadoop":
+            with pytest.raises(sg.InputError, match="default file system"):
+                sg.write(df, tmp_path / "elsewhere")
+            assert not (tmp_path / "elsewhere").exists()
 
     zones.assign(n=2).to_parquet(table / "part-b.parquet")
     (table.parent / "_sparkgeo_journal").write_text(json.dumps(["zip=01234/part-a.parquet"]))
