@@ -23,7 +23,7 @@ from sparkgeo.geometry.layer import Layer, shapely_to_wkb
 from sparkgeo.geometry.longitudes import rectangles
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.operators.join import JOIN_TYPES
-from sparkgeo.planning.coordinates import require_comparable
+from sparkgeo.planning.coordinates import count_misplaced, misplacement, require_comparable
 from sparkgeo.planning.goal import Goal
 from sparkgeo.planning.options import JoinOptions
 from sparkgeo.planning.windows import meeting_any
@@ -36,7 +36,13 @@ _READER = GeometryReader("the filter's geometry")
 def filtered(df: DataFrame, geometry: Any, crs: Any, options: JoinOptions) -> DataFrame:
     rows = Side(df, "left", options.left_on, options.left_crs, options.invalid, as_chips=True)
     crs = crs_text(crs) if crs else crs_of_srid(_srid(geometry)) or rows.mark.crs
-    frame = _one_row(df.sparkSession, _as_wkb(geometry, full_turn(crs)))
+    wkb = _as_wkb(geometry, turn := full_turn(crs))
+    if turn and misplacement(*count_misplaced(Layer.of(_READER.decode(wkb)), turn)):
+        raise InputError(
+            "the filter's geometry is taken to be lon/lat, but it is out of range. Put the "
+            "longitude first, or give its CRS with sg.filter(..., crs=)."
+        )
+    frame = _one_row(df.sparkSession, wkb)
     window = Side(frame, "right", "window", crs, options.invalid)
     require_comparable(rows.mark.crs, window.mark.crs)
     if isinstance(options.distance, str):

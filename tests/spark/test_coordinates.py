@@ -7,7 +7,7 @@ from shapely import LineString, Point, Polygon, box
 
 import sparkgeo as sg
 from sparkgeo.grids import qr
-from tests.spark.support import frame, pairs
+from tests.spark.support import STRATEGIES, frame, pairs
 from tests.test_reprojection import project
 
 
@@ -78,3 +78,10 @@ def test_a_mean_weighs_each_feature_by_its_overlap(spark):
     zones = frame(spark, [box(0, 0, 10, 1), box(20, 0, 30, 1)], "r")
     means = sg.aggregate(fields, zones, {"id": "mean"}, weight="area").orderBy("r").collect()
     assert [row.id_mean for row in means] == pytest.approx([0.9, 3.5])
+
+
+def test_approximate_mode_sizes_its_grid_from_all_the_polygons(spark):
+    zones = frame(spark, [box(0, 0, 1, 1)] * 300 + [box(0, 0, 128, 128)] * 400, "r", crs=3857)
+    points = frame(spark, [Point(1, 1)], crs=3857)
+    plans = [sg.explain(points, zones, mode="approximate", strategy=each) for each in STRATEGIES]
+    assert {plan.grid for plan in plans} == {"QR cells of size 1"}
