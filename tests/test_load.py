@@ -16,7 +16,7 @@ from sparkgeo.execution.launch_settings import launch_settings
 from sparkgeo.execution.mapped_cache import MappedCache
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.kernels.neighbours import Need
-from sparkgeo.operators import proximity
+from sparkgeo.operators import crowds, matcher, proximity
 from sparkgeo.operators.indexing import index_rows
 from sparkgeo.operators.proximity import Proximity
 from sparkgeo.operators.search import Query, Search
@@ -35,12 +35,15 @@ def searched(left, right, distance, need, keys=(None, None)):
     near, first = Proximity(Metric("crs"), distance), need == Need.FIRST
     query = Query("dwithin", probe.columns, indexed.columns, first_only=first, near=near)
     search = Search(query, query.rebuild(indexed.rows, True))
-    pairs = [
+    return pairs_of(search, probe, need), search.near.tested
+
+
+def pairs_of(search, probe, need):
+    return [
         pair
         for part, found in search.chunks(probe.rows, need)
         for pair in zip(part["left"].to_numpy()[found.probe], found.indexed, strict=True)
     ]
-    return pairs, search.near.tested
 
 
 @given(seeds, st.sampled_from([0, 1, 6]), st.booleans())
@@ -71,6 +74,41 @@ def test_a_crowd_costs_few_tests_unless_all_pairs_are_needed(need, spread, size)
     pairs, tested = searched(crowd, crowd, 0.5, need)
     assert len({pair[need == Need.EACH_INDEXED] for pair in pairs}) == len(crowd)
     assert tested < 100 * len(crowd)
+
+
+@given(seeds, st.sampled_from(["intersects", "within", "touches"]), plans)
+def test_a_crowd_matched_through_parts_of_its_index_gives_the_same_rows(random, predicate, plan):
+    left, right = oracle.any_shapes(random, 30), oracle.any_shapes(random, 70)
+    probe, indexed = (
+        LocalSide("left", left, None, "repair"),
+        LocalSide("right", right, None, "repair"),
+    )
+    query = Query(predicate, probe.columns, indexed.columns, first_only=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(crowds, "_PAIRS_PER_ROW", 0)
+        patch.setattr(crowds, "PAIRS_PER_CHUNK", 3)
+        patch.setattr(matcher, "PAIRS_PER_CHUNK", 4)
+        for how in ("semi", "anti"):
+            expected = oracle.brute_force(left, right, predicate, how)
+            assert join(left, right, predicate, how, **plan) == expected
+        firsts = pairs_of(Search(query, query.rebuild(indexed.rows, False)), probe, Need.FIRST)
+    assert dict(firsts) == dict(reversed(oracle.brute_force(left, right, predicate)))
+
+
+@pytest.mark.parametrize("index", ["left", "right"])
+def test_a_semi_join_of_two_piles_lists_few_of_their_pairs(index, monkeypatch):
+    listed, match = [], matcher.Matcher.match_decoded
+
+    def counted(*arguments):
+        for chunk in match(*arguments):
+            listed.append(len(chunk.pairs.probe))
+            yield chunk
+
+    monkeypatch.setattr(matcher.Matcher, "match_decoded", counted)
+    points = shapely.points(np.zeros((20_000, 2)))
+    boxes = shapely.box(np.repeat([5, -1], 10_000), -1, 9, 1)
+    assert len(join(points, boxes, how="semi", index=index)) == len(points)
+    assert sum(listed) < len(points) * 10_000 / 8
 
 
 @pytest.mark.parametrize(("x", "keyed"), [(1.1, False), (0, True)])

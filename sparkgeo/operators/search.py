@@ -17,6 +17,7 @@ from sparkgeo.kernels.neighbours import Need
 from sparkgeo.kernels.shapes import AREA, POINT
 from sparkgeo.operators.batches import Batches
 from sparkgeo.operators.columns import Columns
+from sparkgeo.operators.crowds import CrowdMatcher
 from sparkgeo.operators.groups import equal_values
 from sparkgeo.operators.index import Index
 from sparkgeo.operators.indexing import IndexedRows, index_rows
@@ -103,6 +104,7 @@ class Search:
         self.matcher = Matcher(indexed.index, query.rule)
         self.overlaps = Overlaps(indexed, query.indexed, query.probe, query.probe_is_left)
         self.near = None
+        self._crowd: CrowdMatcher | None = None
         if query.near and indexed.near:
             self.near = NearSearch(indexed.near, query.near, query.probe, indexed.rows)
         self.started = time.process_time()
@@ -126,7 +128,24 @@ class Search:
         if self.near and self.query.by_distance:
             chunks = self.near.search(batch, need)
             return ((at.start, at.stop, Pairs(*found[:2])) for at, found in chunks)
-        return self.matcher.match(batch[self.query.probe.geometry])
+        column = batch[self.query.probe.geometry]
+        if need == Need.ALL or not self._may_split_index:
+            return self.matcher.match(column)
+        if self._crowd is None:
+            self._crowd = CrowdMatcher(self.matcher, self._matcher_of, len(self.rows), need)
+        return self._crowd.match(column)
+
+    @cached_property
+    def _may_split_index(self) -> bool:
+        """`on` is tested after matching, and a mixed side's points alone would pick another CRS."""
+        query, index = self.query, self.matcher.index
+        same_plane = index.only_points or index.only_areas or query.probe.crs == index.crs
+        return same_plane and not query.probe.keys
+
+    def _matcher_of(self, rows: Integers) -> Matcher:
+        query, columns = replace(self.query, near=None), replace(self.query.indexed, order=())
+        some = index_rows(self.rows.select([columns.geometry]).take(rows), columns)
+        return Matcher(query.adapt(some).index, query.rule)
 
     def _with_fallback(self, batch: pa.RecordBatch, pairs: Pairs) -> Pairs:
         if self.near is None:
@@ -140,7 +159,9 @@ class Search:
     def report(self) -> None:
         reader, by_distance = self.query.probe.reader, self.near and self.query.by_distance
         reader.report(
-            (self.near if self.near and by_distance else self.matcher.counts).invalid_rows
+            (
+                self.near if self.near and by_distance else self._crowd or self.matcher.counts
+            ).invalid_rows
         )
         if self.near:
             self.near.oddities.report(reader.label)
