@@ -1,6 +1,7 @@
 """Opening Parquet. The footers settle the columns, and Spark or else PyArrow gives the rows."""
 
 import contextlib
+import re
 from dataclasses import replace
 from urllib.parse import unquote
 
@@ -36,6 +37,8 @@ from sparkgeo.io.stored_columns import StoredColumns, stored_values
 from sparkgeo.operators.batches import Batches
 
 _ATTEMPTS = 5
+# A variant may be stored in pieces, and an interval of years is stored in months.
+_ONLY_SPARK_DECODES = re.compile(r"(^|[:<,])(variant|interval year)($|[>,])")
 
 
 def open_parquet(spark: SparkSession, path: str) -> Opened:
@@ -156,6 +159,11 @@ def _arrow_read(
     through_spark: Listing | None = None,
 ) -> DataFrame:
     """Have Python tasks make the DataFrame's rows, from files that Spark fetches if they cannot."""
+    if odd := [f for f in schema if _ONLY_SPARK_DECODES.search(f.dataType.simpleString())]:
+        raise InputError(
+            f"only Spark's reader decodes the {odd[0].dataType.simpleString()} of column "
+            f"{odd[0].name!r}, and it cannot read this table. Cast it where the files are written."
+        )
     fields = {f"c{at}": field for at, field in enumerate(schema)}
     texts = [column for column, field in fields.items() if field.name in as_text]
     types = {column: portable_type(field.dataType) for column, field in fields.items()}

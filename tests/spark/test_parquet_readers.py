@@ -92,6 +92,13 @@ def test_times_and_columns_that_some_files_leave_empty_open(spark, tmp_path):
     assert rows(sg.read(spark, tmp_path), "opens", "note") == [("08:30:00", None), (None, "shut")]
 
 
+def test_years_are_never_given_as_their_stored_months(spark, tmp_path):
+    spark.sql("SELECT 1D lon, 2D lat, interval 2 years lease").write.parquet(f"{tmp_path}/t")
+    save(tmp_path / "t/new.parquet", {"compression": "brotli"})
+    with pytest.raises(sg.InputError, match="interval year of column 'lease'"):
+        sg.read(spark, tmp_path / "t")
+
+
 def test_julian_dates_are_never_given_shifted(spark, tmp_path):
     old = spark.sql("SELECT 1D lon, 2D lat, date'1000-01-01' built")
     with settings(spark, {"spark.sql.parquet.datetimeRebaseModeInWrite": "LEGACY"}):
