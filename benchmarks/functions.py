@@ -17,10 +17,10 @@ from pyproj import Geod, Transformer
 
 from benchmarks.inputs import buildings, pickups, tracks
 from benchmarks.options import option_parser
-from sparkgeo.execution.feeds import spare_the_collector
 from sparkgeo.functions.calls import Call, Constant, evaluate
 from sparkgeo.functions.table import FUNCTIONS
-from sparkgeo.operators.predicates import PUBLIC_PREDICATES
+from sparkgeo.matching.predicates import PUBLIC_PREDICATES
+from sparkgeo.spark.feeds import spare_the_collector
 
 GEOD = Geod(ellps="WGS84")
 MERCATOR = Transformer.from_crs(4326, 3857, always_xy=True)

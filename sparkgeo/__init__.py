@@ -1,17 +1,17 @@
 """Fast, exact spatial joins for Apache Spark."""
 
-from sparkgeo.api import aggregate, explain, filter, join, nearest, profile, tag
+from sparkgeo.api.audit import audit
+from sparkgeo.api.cells import index, tessellate
+from sparkgeo.api.geometry_columns import with_geometry
+from sparkgeo.api.joins import aggregate, explain, filter, join, nearest, profile, tag
+from sparkgeo.api.overlays import dissolve, overlay
+from sparkgeo.api.read import read
+from sparkgeo.api.union import union
 from sparkgeo.errors import InputError
-from sparkgeo.execution.deriving import index, tessellate
-from sparkgeo.execution.geometry_columns import with_geometry
-from sparkgeo.execution.session import session
-from sparkgeo.execution.union import union
-from sparkgeo.io.audit import audit
-from sparkgeo.io.read import read
-from sparkgeo.io.write import write
 from sparkgeo.maps.drawing import explore, plot
 from sparkgeo.maps.frames import from_geopandas, to_geopandas
-from sparkgeo.overlays import dissolve, overlay
+from sparkgeo.sinks.write import write
+from sparkgeo.spark.session import session
 from sparkgeo.spatial_sql.runner import register
 from sparkgeo.spatial_sql.statement import sql
 

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import shapely
 
 from sparkgeo.errors import InputError
-from sparkgeo.execution.marks import Mark
 from sparkgeo.geometry.crs import LON_LAT
 from sparkgeo.geometry.layer import shapely_to_wkb
-from sparkgeo.io.geo_metadata import geo_json
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.sources.geo_metadata import geo_json
 
 CENTRE = np.array([-73.97, 40.74])
 _PREFIXES = ("North", "South", "East", "West", "Upper", "Lower", "Old", "New")
@@ -50,7 +50,8 @@ def write_city(folder: Path, trips: int = 500_000) -> tuple[Path, Path]:
         }
     )
     pq.write_table(
-        zones.replace_schema_metadata({"geo": geo_json({"geometry": Mark(LON_LAT)})}), zones_file
+        zones.replace_schema_metadata({"geo": geo_json({"geometry": GeometryType(LON_LAT)})}),
+        zones_file,
     )
 
     hubs = CENTRE + np.array([[0, 0], [0.01, 0.015], [-0.05, -0.03], [0.07, 0.03]])

@@ -10,22 +10,22 @@ from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.reprojection import move_points
-from sparkgeo.operators.blocks import FRAGMENTS
-from sparkgeo.operators.columns import Columns
-from sparkgeo.operators.indexing import index_rows
+from sparkgeo.matching.columns import Columns
+from sparkgeo.matching.indexing import index_rows
+from sparkgeo.matching.proximity import Proximity
+from sparkgeo.matching.search import Query, Search
 from sparkgeo.operators.join import JOIN_TYPES, KEY, MATCHED, JoinRows
-from sparkgeo.operators.lending import STEP_BOXES, Homes, Lend, plainly
 from sparkgeo.operators.nearest import NearestRows
-from sparkgeo.operators.partition_tasks import JoinPartitions, route_task
-from sparkgeo.operators.proximity import Proximity
-from sparkgeo.operators.routing import Route
-from sparkgeo.operators.sampling import SAMPLE, SampleRows
-from sparkgeo.operators.search import Query, Search
-from sparkgeo.operators.survey import SURVEY, SurveyRows
-from sparkgeo.planning.options import JoinOptions
-from sparkgeo.planning.partitions import Sample, map_cells
-from sparkgeo.planning.queries import Outline, plan_query
-from sparkgeo.planning.survey import Survey
+from sparkgeo.partition.blocks import FRAGMENTS
+from sparkgeo.partition.layout import Survey
+from sparkgeo.partition.lending import STEP_BOXES, Homes, Lend, plainly
+from sparkgeo.partition.packing import Sample, map_cells
+from sparkgeo.partition.routing import Route
+from sparkgeo.partition.sampling import SAMPLE, SampleRows
+from sparkgeo.partition.survey import SURVEY, SurveyRows
+from sparkgeo.partition.tasks import JoinPartitions, route_task
+from sparkgeo.plan.options import JoinOptions
+from sparkgeo.planner.queries import Outline, plan_query
 from tests.oracle import ordered
 
 TASKS = 3

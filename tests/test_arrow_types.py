@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from sparkgeo.errors import InputError
-from sparkgeo.io.arrow_types import spark_type, spark_values
+from sparkgeo.schema.arrow_types import spark_type, spark_values
 
 NOON = dt.datetime(2024, 1, 15, 12, 0, 0, 1)
 CASES = [

@@ -8,9 +8,9 @@ import pyarrow.fs
 import pytest
 
 from sparkgeo import InputError
-from sparkgeo.io.commit import commit, staging, table_files
-from sparkgeo.io.listing import arrow_listing
-from sparkgeo.io.location import Location
+from sparkgeo.sinks.commit import commit, staging, table_files
+from sparkgeo.sources.listing import arrow_listing
+from sparkgeo.sources.location import Location
 
 OLD = ["day=1/part-a.parquet", "day=2/part-b.parquet"]
 NEW = ["day=2/part-c.parquet", "day=3/part-d.parquet"]

@@ -22,7 +22,7 @@ from sparkgeo.grids.h3 import H3Grid
 from sparkgeo.grids.qr import QRGrid
 from sparkgeo.kernels.box_tree import hilbert_keys
 from sparkgeo.operators.derive import Derive
-from sparkgeo.planning.windows import meeting_any, windows_around
+from sparkgeo.planner.windows import meeting_any, windows_around
 from tests import oracle
 from tests.engine import as_wkb
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pyproj import Geod, Transformer
 
 from sparkgeo import InputError
-from sparkgeo.operators import proximity
+from sparkgeo.matching import proximity
 from tests import oracle
 from tests.engine import join, nearest
 

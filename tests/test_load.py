@@ -11,15 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkgeo import InputError
-from sparkgeo.execution import mapped_cache
-from sparkgeo.execution.launch_settings import launch_settings
-from sparkgeo.execution.mapped_cache import MappedCache
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.kernels.neighbours import Need
-from sparkgeo.operators import crowds, matcher, proximity
-from sparkgeo.operators.indexing import index_rows
-from sparkgeo.operators.proximity import Proximity
-from sparkgeo.operators.search import Query, Search
+from sparkgeo.matching import matcher, proximity
+from sparkgeo.matching.indexing import index_rows
+from sparkgeo.matching.proximity import Proximity
+from sparkgeo.matching.search import Query, Search
+from sparkgeo.operators import crowds
+from sparkgeo.spark import mapped_cache
+from sparkgeo.spark.launch_settings import launch_settings
+from sparkgeo.spark.mapped_cache import MappedCache
 from tests import oracle
 from tests.engine import LocalSide, join, nearest
 from tests.test_distances import flat_distances, plans, seeds

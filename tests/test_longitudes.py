@@ -12,7 +12,7 @@ from sparkgeo.functions.calls import Call, evaluate
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.longitudes import lapped, reach_of
 from sparkgeo.geometry.reader import GeometryReader
-from sparkgeo.planning.windows import meeting_any
+from sparkgeo.planner.windows import meeting_any
 from tests import oracle
 from tests.engine import as_wkb, join, nearest
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkgeo.kernels import cell_build, cell_tree
-from sparkgeo.operators import matcher
-from sparkgeo.operators.index import Index
-from sparkgeo.operators.indexing import index_rows
-from sparkgeo.operators.matcher import Matcher, MatchRule
+from sparkgeo.matching import matcher
+from sparkgeo.matching.index import Index
+from sparkgeo.matching.indexing import index_rows
+from sparkgeo.matching.matcher import Matcher, MatchRule
 from tests import oracle
 from tests.engine import LocalSide, as_wkb, join
 

@@ -5,9 +5,9 @@ import pytest
 import shapely
 from shapely import box
 
-from sparkgeo.operators.indexing import index_rows
-from sparkgeo.operators.overlap import ERASER, PIECE, Overlaps
-from sparkgeo.operators.pairs import Pairs
+from sparkgeo.matching.indexing import index_rows
+from sparkgeo.matching.overlap import ERASER, PIECE, Overlaps
+from sparkgeo.matching.pairs import Pairs
 from tests.engine import LocalSide
 from tests.test_reprojection import project
 

@@ -6,12 +6,12 @@ import shapely
 from sparkgeo import InputError
 from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.reader import GeometryReader
-from sparkgeo.operators.columns import Columns
-from sparkgeo.operators.routing import Route, Router
-from sparkgeo.planning.names import avoid_clashes
-from sparkgeo.planning.options import JoinOptions
-from sparkgeo.planning.partitions import Sample, map_cells
-from sparkgeo.planning.sides import Candidate, Size, choose_indexed_side
+from sparkgeo.matching.columns import Columns
+from sparkgeo.partition.packing import Sample, map_cells
+from sparkgeo.partition.routing import Route, Router
+from sparkgeo.plan.options import JoinOptions
+from sparkgeo.planner.sizes import Candidate, Size, choose_indexed_side
+from sparkgeo.schema.names import avoid_clashes
 from tests.engine import as_wkb
 
 

@@ -7,12 +7,13 @@ import shapely
 from pyproj import CRS
 from shapely import LineString, Point, box
 
-from sparkgeo import InputError
+from sparkgeo import InputError, batches
 from sparkgeo.geometry.crs import crs_text, same_crs
 from sparkgeo.geometry.encodings import geoarrow_to_wkb
 from sparkgeo.geometry.reprojection import densified, move_vertices
-from sparkgeo.operators import batches, matcher, routing
-from sparkgeo.planning.coordinates import require_comparable
+from sparkgeo.matching import matcher
+from sparkgeo.partition import routing
+from sparkgeo.planner.crs import require_comparable
 from tests.engine import join
 from tests.test_reprojection import project
 

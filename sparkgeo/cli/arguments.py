@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 from sparkgeo.cli.config import parse_params, read_config
 from sparkgeo.cli.report import parse_limits
 from sparkgeo.errors import InputError, require_choice
-from sparkgeo.io.target import WRITE_MODES
 from sparkgeo.operators.join import JOIN_TYPES
-from sparkgeo.planning.options import CHOICES, FUNCTIONS
+from sparkgeo.plan.options import CHOICES, FUNCTIONS
+from sparkgeo.sinks.target import WRITE_MODES
 
 _SUMMARIES = {
     "join": "one row for each matching pair",

@@ -5,12 +5,12 @@ from typing import Any
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 
+from sparkgeo.api.cells import index
 from sparkgeo.errors import InputError, first_line, require_choice
-from sparkgeo.execution.deriving import index
-from sparkgeo.execution.marks import Mark
-from sparkgeo.execution.payload import quoted
 from sparkgeo.geometry.crs import describe, same_crs
-from sparkgeo.io.target import WRITE_MODES
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.schema.types import quoted
+from sparkgeo.sinks.target import WRITE_MODES
 
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
 
@@ -63,7 +63,7 @@ def _aligned(df: DataFrame, name: str) -> DataFrame:
             f"only one of the table {name} and the new rows has the column {odd[0]!r}."
         )
     for field in stored:
-        a, b = Mark.of(field), Mark.of(ours[field.name.lower()])
+        a, b = GeometryType.of(field), GeometryType.of(ours[field.name.lower()])
         if a and b and not same_crs(a.crs, b.crs):
             raise InputError(
                 f"column {field.name!r} is in {describe(a.crs)} in the table {name}, and in "

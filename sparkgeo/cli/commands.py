@@ -7,18 +7,18 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkgeo import api
+from sparkgeo.api import joins as api
+from sparkgeo.api.audit import audit
+from sparkgeo.api.cells import tessellate
+from sparkgeo.api.read import TABLE
 from sparkgeo.cli.arguments import ONE_INPUT, parse_aggs, parse_box
 from sparkgeo.cli.catalog import save_as_table
 from sparkgeo.cli.inputs import Input, read_inputs, read_one
 from sparkgeo.cli.report import RunReport
 from sparkgeo.cli.terminal import table_text
 from sparkgeo.errors import CheckFailedError
-from sparkgeo.execution.deriving import tessellate
-from sparkgeo.io.audit import audit
-from sparkgeo.io.read import TABLE
-from sparkgeo.io.write import check_target, write
-from sparkgeo.planning.options import JoinOptions
+from sparkgeo.plan.options import JoinOptions
+from sparkgeo.sinks.write import check_target, write
 
 _READ_OPTIONS = ("left_on", "right_on", "left_crs", "right_crs")
 _COMMAND_OPTIONS = (

@@ -6,9 +6,9 @@ import numpy as np
 import shapely
 from pyspark.sql import SparkSession
 
-from sparkgeo.api import aggregate
+from sparkgeo.api.joins import aggregate
+from sparkgeo.api.read import read
 from sparkgeo.arrays import Objects
-from sparkgeo.io.read import read
 from sparkgeo.samples import CENTRE, write_city
 
 _TRIPS = 500_000

@@ -16,9 +16,9 @@ from pyspark.sql import types as T
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sparkgeo.execution.marks import Mark
-from sparkgeo.execution.session import is_connect, session
-from sparkgeo.execution.table import Table
+from sparkgeo.plan.relation import Table
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.spark.session import is_connect, session
 
 log = logging.getLogger("sparkgeo")
 
@@ -30,7 +30,7 @@ def table_text(df: DataFrame, limit: int) -> str:
     """Return up to `limit` rows as aligned text, without their geometry."""
     table = Table(df, "c")
     shown = {
-        name: field for name, field in table.fields.items() if not Mark.of(field)
+        name: field for name, field in table.fields.items() if not GeometryType.of(field)
     } or table.fields
     cells = [
         (F.hex(name) if field.dataType == T.BinaryType() else F.col(name).cast("string"))

@@ -10,13 +10,13 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkgeo.arrays import Integers
+from sparkgeo.batches import Batches
 from sparkgeo.errors import InputError, MissingColumnError
-from sparkgeo.execution.payload import spark_schema
-from sparkgeo.execution.side import Side
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.metric import Metric
-from sparkgeo.operators.batches import Batches
-from sparkgeo.planning.coordinates import count_misplaced, misplacement, require_measurable
+from sparkgeo.plan.side import Side
+from sparkgeo.planner.crs import count_misplaced, misplacement, require_measurable
+from sparkgeo.schema.types import spark_schema
 
 
 def use_distance_column(left: Side, right: Side, name: str) -> None:
@@ -37,7 +37,7 @@ def use_distance_column(left: Side, right: Side, name: str) -> None:
 
 def check_coordinates(metric: Metric | None, left: Side, right: Side) -> None:
     if metric:
-        require_measurable(metric, left.mark.crs, right.mark.crs)
+        require_measurable(metric, left.geo_type.crs, right.geo_type.crs)
     for side in (left, right):
         if side.columns.reader.turn:
             _require_lon_lat(side)

@@ -4,9 +4,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkgeo.errors import InputError
-from sparkgeo.execution.payload import PLAIN_TYPES, portable_type
-from sparkgeo.execution.side import Side
-from sparkgeo.planning.options import Names, as_names
+from sparkgeo.plan.options import Names, as_names
+from sparkgeo.plan.side import Side
+from sparkgeo.schema.types import PLAIN_TYPES, portable_type
 
 
 def use_equal_columns(left: Side, right: Side, on: Names | None) -> None:

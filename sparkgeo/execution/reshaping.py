@@ -7,10 +7,10 @@ from dataclasses import replace
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkgeo.execution.payload import quoted, spark_schema
-from sparkgeo.execution.result_columns import restore
-from sparkgeo.execution.sources import PIPELINES, SOURCES, Source
-from sparkgeo.execution.table import Table
+from sparkgeo.plan.relation import Table
+from sparkgeo.plan.result_columns import restore
+from sparkgeo.schema.types import quoted, spark_schema
+from sparkgeo.sources.base import PIPELINES, SOURCES, Source
 
 _REMEMBERED_FRAMES = 32
 

@@ -5,9 +5,9 @@ import abc
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from sparkgeo.execution.side import Side
-from sparkgeo.operators.search import Operator, Query
-from sparkgeo.planning.plan import Plan
+from sparkgeo.matching.search import Operator, Query
+from sparkgeo.plan.explain import Plan
+from sparkgeo.plan.side import Side
 
 
 class Strategy(abc.ABC):

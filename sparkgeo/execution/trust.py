@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkgeo.execution.payload import quoted
-from sparkgeo.execution.session import is_connect
 from sparkgeo.geometry.crs import same_crs
 from sparkgeo.grids.base import Grid
+from sparkgeo.schema.types import quoted
+from sparkgeo.spark.session import is_connect
 
 _REMEMBERED_FRAMES = 64
 

@@ -8,8 +8,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkgeo.errors import InputError, first_line
-from sparkgeo.execution.payload import quoted
-from sparkgeo.execution.side import Side
+from sparkgeo.plan.side import Side
+from sparkgeo.schema.types import quoted
 
 OrderBy = str | Column | Sequence[str | Column] | None
 

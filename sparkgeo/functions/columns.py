@@ -10,14 +10,16 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparkgeo.execution.marks import Mark
-from sparkgeo.execution.session import SPARK_VERSION
 from sparkgeo.functions.calls import Builder, Tree, as_constant
 from sparkgeo.functions.table import Function, Parameter
 from sparkgeo.functions.udfs import scalar_udf
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.spark.session import SPARK_VERSION
 
 # A function's result is geometry, whose values carry their own CRS.
-RESULT_METADATA = Mark(active=False, computed=True).on(T.StructField("", T.BinaryType())).metadata
+RESULT_METADATA = (
+    GeometryType(active=False, computed=True).on(T.StructField("", T.BinaryType())).metadata
+)
 
 _TREE = "_sparkgeo_tree"
 _NOT_A_NAME = re.compile(r"[A-Za-z]+:\w+$|\+|\s*\{|(SRID=\d+;)?[A-Za-z ]+[(\[]|[A-Za-z ]+ EMPTY$")

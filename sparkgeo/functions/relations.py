@@ -18,9 +18,9 @@ from sparkgeo.geometry.parts import simple_shapes, sums_by
 from sparkgeo.geometry.reprojection import move_shapes
 from sparkgeo.kernels.distance import pair_distances
 from sparkgeo.kernels.shapes import AREA, COLLECTION, LINES, NOTHING, Shapes, vertex_counts
-from sparkgeo.operators.index import Index
-from sparkgeo.operators.predicates import PUBLIC_PREDICATES
-from sparkgeo.operators.refine import GeosShapes, refine
+from sparkgeo.matching.index import Index
+from sparkgeo.matching.predicates import PUBLIC_PREDICATES
+from sparkgeo.matching.refine import GeosShapes, refine
 
 # Over 1,000 km, which no one means by ST_DWithin; 50 or 400 are metres taken for degrees.
 _MOST_DEGREES = 10

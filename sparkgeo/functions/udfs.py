@@ -8,10 +8,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.functions import PandasUDFType, pandas_udf
 
-from sparkgeo.execution.feeds import spare_the_collector
-from sparkgeo.execution.payload import arrow_schema, spark_schema
 from sparkgeo.functions.calls import Call, evaluate
 from sparkgeo.functions.table import Function
+from sparkgeo.schema.types import arrow_schema, spark_schema
+from sparkgeo.spark.feeds import spare_the_collector
 
 _CHIPS: dict[str, T.DataType] = {
     "cellid": T.LongType(),

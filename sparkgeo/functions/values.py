@@ -138,17 +138,17 @@ class Geometries:
 
     @classmethod
     def read(cls, column: pa.Array) -> "Geometries":
-        column, mark = untagged(column)
+        column, geo_type = untagged(column)
         if pa.types.is_null(column.type):
             column = column.cast(pa.binary())
         fields = [field.name for field in column.type] if pa.types.is_struct(column.type) else []
-        stated = number_of(mark.get("crs"))
+        stated = number_of(geo_type.get("crs"))
         if "wkb" in fields:  # Spark's own GEOMETRY
             srids = (
                 pc.struct_field(column, "srid").fill_null(0).to_numpy() if "srid" in fields else 0
             )
             return cls.of(pc.struct_field(column, "wkb"), stated or srids)
-        if mark.get("spherical") and not mark.get("points"):
+        if geo_type.get("spherical") and not geo_type.get("points"):
             raise InputError(
                 'a column has spherical edges. Read it with edges="planar" to use them.'
             )
@@ -157,7 +157,9 @@ class Geometries:
             whole = np.logical_and(*map(present, column.flatten()))
             return cls.of(points, stated).take(np.where(whole, np.arange(len(whole)), -1))
         if pa.types.is_nested(column.type):
-            return cls.of(replace(_READER, layout=mark.get("layout")).to_iso_wkb(column), stated)
+            return cls.of(
+                replace(_READER, layout=geo_type.get("layout")).to_iso_wkb(column), stated
+            )
         if column.type not in (pa.binary(), pa.string(), pa.large_binary(), pa.large_string()):
             raise InputError(f"a function was given {column.type} where it needs a geometry.")
         if column.nbytes < _BYTES_WORTH_SHARING * len(column):
@@ -322,7 +324,7 @@ def tagged(call: Callable[..., Any], geometry: Any) -> Any:
 
 
 def untagged(column: pa.Array) -> tuple[pa.Array, dict[str, Any]]:
-    mark: dict[str, Any] = {}
+    geo_type: dict[str, Any] = {}
     while pa.types.is_struct(column.type) and [field.name for field in column.type] == [
         _VALUE,
         _WITNESS,
@@ -330,8 +332,8 @@ def untagged(column: pa.Array) -> tuple[pa.Array, dict[str, Any]]:
         stored = (column.type.field(1).type.value_type.field(0).metadata or {}).get(
             b"SPARK::metadata::json", "{}"
         )
-        column, mark = column.flatten()[0], json.loads(stored).get("sparkgeo", mark)
-    return column, mark
+        column, geo_type = column.flatten()[0], json.loads(stored).get("sparkgeo", geo_type)
+    return column, geo_type
 
 
 def shared_srids(a: Integers, b: Integers) -> Integers:

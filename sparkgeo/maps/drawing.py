@@ -9,8 +9,8 @@ from pyspark.sql import DataFrame
 from sparkgeo.errors import InputError
 from sparkgeo.maps.frames import optional
 from sparkgeo.maps.layers import MapLayer, map_layer
-from sparkgeo.planning.plan import Plan
-from sparkgeo.planning.profile import Profile
+from sparkgeo.plan.explain import Plan
+from sparkgeo.plan.profile import Profile
 
 _MOST_LEGEND_ENTRIES, _MOST_TOOLTIP_COLUMNS = 12, 20
 _NO_VALUE = "#d9d9d9"

@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkgeo.api.cells import is_box
+from sparkgeo.api.geometry_columns import with_geometry
 from sparkgeo.errors import InputError
-from sparkgeo.execution.deriving import is_box
-from sparkgeo.execution.feeds import collect_arrow
-from sparkgeo.execution.geometry_columns import with_geometry
-from sparkgeo.execution.marks import Mark, is_derived
-from sparkgeo.execution.sources import SOURCES, DriverTable, Source
 from sparkgeo.geometry.buffers import one_array
 from sparkgeo.geometry.crs import crs_text
 from sparkgeo.geometry.layer import shapely_to_wkb
-from sparkgeo.io.pieces import frame_of_pieces
-from sparkgeo.io.storable import Storable
+from sparkgeo.schema.geometry_type import GeometryType, is_derived
+from sparkgeo.sinks.storable import Storable
+from sparkgeo.sources.base import SOURCES, DriverTable, Source
+from sparkgeo.sources.pieces import frame_of_pieces
+from sparkgeo.spark.feeds import collect_arrow
 
 
 def optional(module: str) -> Any:
@@ -31,7 +31,7 @@ def optional(module: str) -> Any:
 
 
 def with_marked_geometry(df: DataFrame) -> DataFrame:
-    return df if any(map(Mark.of, df.schema)) else with_geometry(df, None)
+    return df if any(map(GeometryType.of, df.schema)) else with_geometry(df, None)
 
 
 def to_geopandas(df: DataFrame) -> Any:
@@ -46,17 +46,17 @@ def to_geopandas(df: DataFrame) -> Any:
     table = collect_arrow(rows.table.frame(names), rows.table.schema(names))
     table = table.rename_columns([field.name for field in fields.values()])
     # With a null among them, pandas would round whole numbers such as H3 cells to doubles.
-    plain = table.drop_columns(list(rows.marks)).to_pandas(integer_object_nulls=True)
+    plain = table.drop_columns(list(rows.geo_types)).to_pandas(integer_object_nulls=True)
     plain = plain.reindex(range(len(table)))
     for at, name in enumerate(table.column_names):
-        if name in rows.marks:
+        if name in rows.geo_types:
             wkb = (
                 rows.readers[name].to_iso_wkb(one_array(table[name])).to_numpy(zero_copy_only=False)
             )
             plain.insert(
                 at,
                 name,
-                geopandas.GeoSeries.from_wkb(wkb, crs=rows.marks[name].crs, on_invalid="fix"),
+                geopandas.GeoSeries.from_wkb(wkb, crs=rows.geo_types[name].crs, on_invalid="fix"),
             )
     return geopandas.GeoDataFrame(plain, geometry=rows.primary_name)
 
@@ -86,11 +86,11 @@ def from_geopandas(spark: SparkSession, frame: Any) -> DataFrame:
             f"two columns, or a column and the index, are named {repeated[0]!r}. Rename one."
         )
     frame = frame.reset_index(drop=not any(frame.index.names))
-    columns, marks = {}, {}
+    columns, geo_types = {}, {}
     for name, column in frame.items():
         if column.dtype.name == "geometry":
             crs = column.crs and crs_text(column.crs)
-            marks[str(name)] = Mark(crs, active=name == frame.active_geometry_name)
+            geo_types[str(name)] = GeometryType(crs, active=name == frame.active_geometry_name)
             columns[str(name)] = shapely_to_wkb(np.asarray(column))
             continue
         try:
@@ -98,7 +98,9 @@ def from_geopandas(spark: SparkSession, frame: Any) -> DataFrame:
         except (pa.ArrowException, OverflowError, TypeError) as error:
             raise InputError(f"column {name!r} has no one Spark type ({error}). Cast it.") from None
     table = pa.table(columns)
-    opened = frame_of_pieces(spark, [lambda: iter(table.to_batches())], table.schema, marks, True)
+    opened = frame_of_pieces(
+        spark, [lambda: iter(table.to_batches())], table.schema, geo_types, True
+    )
     assert isinstance(opened.storage, DriverTable)
     SOURCES[opened.df] = Source(opened.storage, tuple(table.column_names))
     return opened.df

@@ -10,13 +10,13 @@ from pyspark.sql import types as T
 
 from sparkgeo import functions as st
 from sparkgeo.errors import InputError
-from sparkgeo.execution.payload import quoted
-from sparkgeo.execution.side import Side
 from sparkgeo.grids.qr import one_digit
 from sparkgeo.maps.frames import optional, to_geopandas, with_marked_geometry
-from sparkgeo.planning.names import position_of
-from sparkgeo.planning.plan import Plan
-from sparkgeo.planning.profile import Profile
+from sparkgeo.plan.explain import Plan
+from sparkgeo.plan.profile import Profile
+from sparkgeo.plan.side import Side
+from sparkgeo.schema.names import position_of
+from sparkgeo.schema.types import quoted
 
 _BINS_ACROSS = 100
 
@@ -36,7 +36,7 @@ def map_layer(source: DataFrame | Plan | Profile, column: str | None, max_rows: 
         return _partitions(source if isinstance(source, Plan) else source.plan)
     df = with_marked_geometry(source)
     side = Side(df, "table", None, None, "repair", as_chips=True)
-    if column is None and side.mark.chips and "is_core" in df.columns:
+    if column is None and side.geo_type.chips and "is_core" in df.columns:
         df = df.withColumn("cell kind", F.when(F.col("is_core"), "core").otherwise("border"))
         df, column = df.drop("original"), "cell kind"
     field = (
@@ -79,7 +79,7 @@ def _bins(df: DataFrame, side: Side, field: T.StructField | None) -> MapLayer:
     name = f"mean {field.name}" if field else "rows"
     squares = shapely.box(column * size, row * size, (column + 1) * size, (row + 1) * size)
     values = {"rows": counts.astype(int)} | ({name: means} if field else {})
-    rows = optional("geopandas").GeoDataFrame(values, geometry=squares, crs=side.mark.crs)
+    rows = optional("geopandas").GeoDataFrame(values, geometry=squares, crs=side.geo_type.crs)
     note = f"{total:,} rows, binned into squares of {size:g}"
     if left_out := total - int(counts.sum()):
         note += f"; {left_out:,} with no place or far away are not shown"

@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from sparkgeo.arrays import Integers
-from sparkgeo.kernels.pairs import count_by_group
-from sparkgeo.operators.batches import (
+from sparkgeo.batches import (
     Batches,
     assemble,
     bounded_batches,
     bounded_slices,
     total_row_sizes,
 )
+from sparkgeo.kernels.pairs import count_by_group
+from sparkgeo.matching.pairs import Pairs
+from sparkgeo.matching.search import Copies, Search
 from sparkgeo.operators.join import KEY
-from sparkgeo.operators.pairs import Pairs
-from sparkgeo.operators.search import Copies, Search
 from sparkgeo.operators.totals import Totals
 
 COUNT = "count"

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkgeo.arrays import Flags
+from sparkgeo.batches import Batches
 from sparkgeo.geometry.buffers import floats, present
 from sparkgeo.geometry.crs import full_turn
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.grids.base import NO_CELL, Grid
 from sparkgeo.kernels.shapes import POINT
-from sparkgeo.operators.batches import Batches
 from sparkgeo.operators.derive import box_sides, cover_lists
 
 AUDIT_COUNTS = pa.schema(

@@ -9,8 +9,8 @@ import pyarrow as pa
 from sparkgeo.arrays import Integers
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.kernels.neighbours import Need
-from sparkgeo.operators.matcher import PAIRS_PER_CHUNK, Chunk, Matcher
-from sparkgeo.operators.pairs import Pairs
+from sparkgeo.matching.matcher import PAIRS_PER_CHUNK, Chunk, Matcher
+from sparkgeo.matching.pairs import Pairs
 
 # Listing so many pairs costs about as much as reading or indexing a row again.
 _PAIRS_PER_ROW = 200

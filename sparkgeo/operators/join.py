@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from sparkgeo.arrays import Flags, Integers
-from sparkgeo.kernels.neighbours import Need
-from sparkgeo.operators.batches import (
+from sparkgeo.batches import (
     BATCH_BYTES,
     Batches,
     assemble,
     bounded_slices,
     total_row_sizes,
 )
-from sparkgeo.operators.pairs import Pairs
-from sparkgeo.operators.search import Copies, Search
+from sparkgeo.kernels.neighbours import Need
+from sparkgeo.matching.pairs import Pairs
+from sparkgeo.matching.search import Copies, Search
 
 # A row that several tasks see cannot be settled by one. Its home task emits it under KEY, and
 # each task in which it matched emits a row with the same KEY, MATCHED set and no values.
@@ -25,18 +25,18 @@ KEY, MATCHED = "key", "matched"
 # A broadcast row's position, for Spark to fetch its columns by.
 INDEXED_ROW = "indexed_row"
 
-Alone = Literal["matched", "unmatched"] | None
+LoneRows = Literal["matched", "unmatched"] | None
 
 
-class Keep(NamedTuple):
+class JoinType(NamedTuple):
     """Whether pairs are kept, and which rows of each side are kept alone."""
 
     pairs: bool
-    probe: Alone
-    indexed: Alone
+    probe: LoneRows
+    indexed: LoneRows
 
-    def swapped(self) -> "Keep":
-        return Keep(self.pairs, self.indexed, self.probe)
+    def swapped(self) -> "JoinType":
+        return JoinType(self.pairs, self.indexed, self.probe)
 
     @property
     def need(self) -> Need:
@@ -47,12 +47,12 @@ class Keep(NamedTuple):
 
 # With the left side as the probe.
 JOIN_TYPES = {
-    "inner": Keep(True, None, None),
-    "left": Keep(True, "unmatched", None),
-    "right": Keep(True, None, "unmatched"),
-    "full": Keep(True, "unmatched", "unmatched"),
-    "semi": Keep(False, "matched", None),
-    "anti": Keep(False, "unmatched", None),
+    "inner": JoinType(True, None, None),
+    "left": JoinType(True, "unmatched", None),
+    "right": JoinType(True, None, "unmatched"),
+    "full": JoinType(True, "unmatched", "unmatched"),
+    "semi": JoinType(False, "matched", None),
+    "anti": JoinType(False, "unmatched", None),
 }
 
 
@@ -75,7 +75,7 @@ class Values:
 
 @dataclass(frozen=True)
 class JoinRows:
-    keep: Keep
+    keep: JoinType
     schema: pa.Schema
 
     def __call__(self, search: Search, batches: Batches) -> Batches:
@@ -137,7 +137,7 @@ class JoinRows:
             yield assemble(self.schema, part.stop - part.start, columns)
 
 
-def _settled(wanted: Alone, matched: Flags, copies: Copies) -> Flags:
+def _settled(wanted: LoneRows, matched: Flags, copies: Copies) -> Flags:
     return ~copies.shared & (matched if wanted == "matched" else ~matched)
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from sparkgeo.batches import Batches, regroup
 from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.reprojection import move_points
 from sparkgeo.kernels.neighbours import Neighbours
-from sparkgeo.operators.batches import Batches, regroup
+from sparkgeo.matching.pairs import Pairs
+from sparkgeo.matching.proximity import ranks
+from sparkgeo.matching.search import Query, Search
 from sparkgeo.operators.join import KEY, JoinRows, Values
-from sparkgeo.operators.pairs import Pairs
-from sparkgeo.operators.proximity import ranks
-from sparkgeo.operators.search import Query, Search
 
 DISTANCE, RANK, CLOSEST = "distance", "rank", "closest_point"
 

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from sparkgeo.arrays import Flags, Integers
+from sparkgeo.batches import Batches
 from sparkgeo.geometry.buffers import row_sizes
 from sparkgeo.kernels.shapes import vertex_counts
-from sparkgeo.operators.batches import Batches
-from sparkgeo.operators.index import Index
-from sparkgeo.operators.matcher import Matcher
-from sparkgeo.operators.refine import GeosShapes
-from sparkgeo.operators.search import Search
+from sparkgeo.matching.index import Index
+from sparkgeo.matching.matcher import Matcher
+from sparkgeo.matching.refine import GeosShapes
+from sparkgeo.matching.search import Search
 
 OVERSIZED_VERTICES = 100_000
 _BYTES_PER_VERTEX = 16

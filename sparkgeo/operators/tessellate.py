@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from sparkgeo.batches import Batches, assemble, bounded_slices, total_row_sizes
 from sparkgeo.geometry.layer import Layer, shapely_to_wkb
 from sparkgeo.geometry.longitudes import trim_layer
 from sparkgeo.geometry.reprojection import move_layer
 from sparkgeo.grids.base import Grid
 from sparkgeo.grids.chips import cut_chips
 from sparkgeo.grids.cover import Cover, covers
-from sparkgeo.operators.batches import Batches, assemble, bounded_slices, total_row_sizes
-from sparkgeo.operators.columns import Columns
+from sparkgeo.matching.columns import Columns
 
 CELL, IS_CORE, CHIP, ORIGINAL = "cell", "is_core", "chip", "original"
 # A geometry's first row holds it whole, with the number of its rows.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sparkgeo.operators.proximity import Proximity
+from sparkgeo.matching.proximity import Proximity
 
 
 class Goal(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlglot import exp
 
-from sparkgeo.operators.predicates import PREDICATES
+from sparkgeo.matching.predicates import PREDICATES
 from sparkgeo.spatial_sql.scope import owners
 from sparkgeo.spatial_sql.syntax import Node, function_of, is_call, text_of
 

@@ -10,11 +10,11 @@ from pyspark.sql import DataFrame, SparkSession
 from sqlglot import exp
 
 from sparkgeo.errors import InputError
-from sparkgeo.execution.session import SPARK_VERSION, has_arrow_functions
 from sparkgeo.functions.calls import Builder, Constant, Tree, evaluate
 from sparkgeo.functions.table import FUNCTIONS, Parameter
 from sparkgeo.functions.udfs import aggregate_udf, result_type, scalar_udf
 from sparkgeo.functions.values import tagged
+from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions
 from sparkgeo.spatial_sql.syntax import Node, function_of, is_call, text_of, without_parsing
 
 _registered: "weakref.WeakKeyDictionary[SparkSession, set[str]]" = weakref.WeakKeyDictionary()

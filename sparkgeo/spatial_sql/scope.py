@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from sqlglot import exp
 
 from sparkgeo.errors import InputError
-from sparkgeo.planning.names import free_name
+from sparkgeo.schema.names import free_name
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.syntax import (
     Node,

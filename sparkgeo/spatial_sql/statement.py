@@ -10,11 +10,11 @@ from pyspark.sql import types as T
 from sqlglot import exp
 
 from sparkgeo.errors import InputError, first_line
-from sparkgeo.execution.marks import Mark
-from sparkgeo.execution.session import is_connect
 from sparkgeo.functions.calls import as_constant
 from sparkgeo.functions.columns import RESULT_METADATA
 from sparkgeo.geometry.crs import describe, same_crs
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.spark.session import is_connect
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import refusal
 from sparkgeo.spatial_sql.select import plan_select
@@ -80,7 +80,8 @@ def _name_results(statement: Node) -> set[str]:
 def _with_marks(df: DataFrame, geometries: set[str]) -> DataFrame:
     fields = df.schema.fields
     bare = [
-        f.name in geometries and f.dataType == T.BinaryType() and not Mark.of(f) for f in fields
+        f.name in geometries and f.dataType == T.BinaryType() and not GeometryType.of(f)
+        for f in fields
     ]
     if not any(bare):
         return df
@@ -118,7 +119,7 @@ def _require_one_crs(runner: Runner, operation: exp.SetOperation) -> None:
     except AnalysisException:
         return  # it is correlated or recursive, or else the whole query will fail
     for ours, theirs in zip(first, second, strict=False):
-        a, b = (mark and mark.crs for mark in map(Mark.of, (ours, theirs)))
+        a, b = (geo_type and geo_type.crs for geo_type in map(GeometryType.of, (ours, theirs)))
         if a and b and not same_crs(a, b):
             raise InputError(
                 f"{operation.key.upper()} would mix {describe(a)} and {describe(b)} in column "

@@ -8,19 +8,19 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from sqlglot import exp
 
-from sparkgeo import api
+from sparkgeo.api import joins as api
 from sparkgeo.errors import InputError
-from sparkgeo.execution.marks import Mark
-from sparkgeo.execution.payload import quoted
 from sparkgeo.execution.reshaping import narrowed, numbered, reshaped
-from sparkgeo.execution.side import Side
 from sparkgeo.functions.relations import require_plausible
 from sparkgeo.functions.values import Geometries, crs_of
 from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, is_geographic
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.metric import is_off_globe
 from sparkgeo.kernels.shapes import extent
-from sparkgeo.planning.windows import meeting_any
+from sparkgeo.plan.side import Side
+from sparkgeo.planner.windows import meeting_any
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.schema.types import quoted
 from sparkgeo.spatial_sql.conditions import Spatial
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import column_name, joined_alias
@@ -131,14 +131,14 @@ class Steps:
         if not isinstance(query := without_parsing(node), exp.Subquery):
             return None
         rows = self._runner.run(with_ctes(query.unnest().copy(), self._select))
-        mark = Mark.of(rows.schema[0])
-        return mark.crs if mark else None
+        geo_type = GeometryType.of(rows.schema[0])
+        return geo_type.crs if geo_type else None
 
     @staticmethod
     def _settle_crs(
         frame: DataFrame, side: str, options: dict[str, Any], distance: dict[str, Any]
     ) -> str | None:
-        crs = _side(frame, side, options).mark.crs
+        crs = _side(frame, side, options).geo_type.crs
         if crs is None and distance.get("unit") == "m":
             crs = options[f"{side}_crs"] = LON_LAT
         return crs

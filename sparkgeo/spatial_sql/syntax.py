@@ -35,8 +35,8 @@ def parse(query: str) -> Node:
     """Return the statement, with each `?` named `:_0`, `:_1` and so on."""
     try:
         tokens = _Verbatim().tokenize(query)
-        marks = [token for token in tokens if token.token_type == TokenType.PLACEHOLDER]
-        edits = [(token.start, token.end + 1, f":_{n}") for n, token in enumerate(marks)]
+        geo_types = [token for token in tokens if token.token_type == TokenType.PLACEHOLDER]
+        edits = [(token.start, token.end + 1, f":_{n}") for n, token in enumerate(geo_types)]
         # sqlglot would print 1.5BD as a decimal with no fraction.
         numbers = (token for token in tokens if token.token_type == TokenType.NUMBER)
         for token in numbers:

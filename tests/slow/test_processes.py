@@ -17,8 +17,8 @@ from pyspark.sql import functions as F
 import sparkgeo as sg
 from benchmarks.measure import peak_megabytes
 from sparkgeo.cli import main
-from sparkgeo.io import commit
 from sparkgeo.samples import write_city
+from sparkgeo.sinks import commit
 from tests.slow.support import ROOT, run
 from tests.spark.support import STRATEGIES, frame, points_at
 

@@ -6,8 +6,8 @@ import pytest
 import shapely
 
 import sparkgeo as sg
-from sparkgeo.execution.session import is_connect
 from sparkgeo.samples import write_city
+from sparkgeo.spark.session import is_connect
 from tests.spark.support import without_arrow_functions
 
 

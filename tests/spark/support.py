@@ -4,7 +4,8 @@ import pytest
 import shapely
 
 import sparkgeo as sg
-from sparkgeo.execution import driver_rows, feeds, joining
+from sparkgeo.spark import driver_rows, feeds
+from sparkgeo.stages import rows as joining
 from tests import oracle
 
 STRATEGIES = ["broadcast", "partitioned"]

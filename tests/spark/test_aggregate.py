@@ -7,7 +7,7 @@ from chispa import assert_approx_df_equality
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.execution.marks import Mark
+from sparkgeo.schema.geometry_type import GeometryType
 from tests import oracle
 from tests.spark.support import frame, spark_setting
 
@@ -71,7 +71,7 @@ def test_totals_are_spark_s_own(spark, route, columns, by):
 def test_zones_keep_their_geometry_and_yield_clashing_names(spark, route):
     zones = frame(spark, [shapely.box(0, 0, 2, 2)], "count")
     result = sg.aggregate(frame(spark, ["POINT (1 1)"] * 3), zones, **route)
-    assert Mark.of(result.schema["geometry"]).crs == "OGC:CRS84"
+    assert GeometryType.of(result.schema["geometry"]).crs == "OGC:CRS84"
     assert result.first().asDict() == {
         "count_right": 0,
         "geometry": shapely.box(0, 0, 2, 2).wkb,

@@ -3,7 +3,7 @@ import shapely
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.execution.session import is_connect
+from sparkgeo.spark.session import is_connect
 from tests.spark.support import frame
 
 

@@ -12,10 +12,10 @@ import shapely
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.execution.late_column import Cursor
-from sparkgeo.execution.marks import Mark
-from sparkgeo.execution.session import SPARK_VERSION, is_connect
-from sparkgeo.execution.sources import SOURCES
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.sources.base import SOURCES
+from sparkgeo.spark.session import SPARK_VERSION, is_connect
+from sparkgeo.stages.late_column import Cursor
 from tests import oracle
 from tests.spark.support import CRS84, frame, points_at
 
@@ -23,7 +23,7 @@ SQUARE = shapely.box(0, 0, 2, 2)
 
 
 def crs_of(df):
-    return Mark.of(df.schema["geometry"]).crs
+    return GeometryType.of(df.schema["geometry"]).crs
 
 
 def write_points(path, **columns):

@@ -22,8 +22,8 @@ import shapely
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.execution.marks import Mark
-from sparkgeo.io import vector
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.sources import vector
 
 LONG_IDS = [1234567890123456789, 1234567890123456790]
 POINT = {"type": "Point", "coordinates": [5, 52]}
@@ -76,7 +76,7 @@ def test_any_format_of_gdal_opens_alone_and_zipped(spark, tmp_path, file, driver
             for n, g in df.select("name", "geometry").collect()
         ]
         assert rows == [("a", (5, 52)), ("b", (6, 52))]
-        assert Mark.of(df.schema["geometry"]).crs == "EPSG:4326"
+        assert GeometryType.of(df.schema["geometry"]).crs == "EPSG:4326"
     assert sorted(folder.rglob("*")) == before
 
 
@@ -191,7 +191,7 @@ def test_feature_ids_are_a_column_if_they_are_more_than_row_numbers(spark, tmp_p
 @pytest.mark.parametrize("srid", [0, -1])
 def test_an_undefined_crs_is_unknown(spark, tmp_path, srid):
     layer(n=[1]).to_file(tmp_path / "t.gpkg", SRID=srid)
-    assert Mark.of(sg.read(spark, tmp_path / "t.gpkg").schema["geometry"]).crs is None
+    assert GeometryType.of(sg.read(spark, tmp_path / "t.gpkg").schema["geometry"]).crs is None
 
 
 @pytest.mark.filterwarnings("ignore:Registering non-standard")
@@ -291,7 +291,7 @@ def test_schemas_and_linked_systems_are_not_fetched(spark, tmp_path, server):
     features = [{"type": "Feature", "properties": {}, "geometry": POINT | {"crs": link}}]
     collection = {"type": "FeatureCollection", "crs": link, "features": features}
     (tmp_path / "t.json").write_text(json.dumps(collection))
-    assert Mark.of(sg.read(spark, tmp_path / "t.json").schema["geometry"]).crs is None
+    assert GeometryType.of(sg.read(spark, tmp_path / "t.json").schema["geometry"]).crs is None
 
 
 @pytest.mark.parametrize("suffix", ["gpkg", "geojson", "csv"])
@@ -399,5 +399,5 @@ def test_bound_values_leave_no_view_and_keep_the_cache(spark, tmp_path):
     df = sg.read(spark, path, where="n > :least AND note = '{a}'", args={"least": 1})
     assert (column(df, "n"), spark.catalog.listTables()) == ([2], views)
     assert cached.storageLevel.useMemory
-    assert Mark.of(df.schema["geometry"]).crs
+    assert GeometryType.of(df.schema["geometry"]).crs
     spark.catalog.dropTempView("cached")

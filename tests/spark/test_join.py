@@ -6,9 +6,10 @@ import shapely
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.execution import planner, side
-from sparkgeo.execution.marks import Mark
-from sparkgeo.planning.placement import placement_keys
+from sparkgeo.partition.placement import placement_keys
+from sparkgeo.plan import side
+from sparkgeo.planner import strategy as planner
+from sparkgeo.schema.geometry_type import GeometryType
 from tests import oracle
 from tests.spark.support import CRS84, STRATEGIES, frame, pairs, points_at
 
@@ -102,7 +103,7 @@ def test_columns_prefix_and_kept_geometry(spark):
         "z_name",
     ]
     kept = sg.join(dots, zones, columns=[], keep_geometry=True)
-    assert [Mark.of(f).crs for f in kept.schema.fields[1:]] == [CRS84, "EPSG:3857"]
+    assert [GeometryType.of(f).crs for f in kept.schema.fields[1:]] == [CRS84, "EPSG:3857"]
     assert shapely.from_wkb(bytes(kept.first().geometry_right)).area == 9e10
     assert sg.join(kept, frame(spark, SQUARES, "r"), "within").count() == 1
 

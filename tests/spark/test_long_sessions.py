@@ -11,8 +11,8 @@ import shapely
 
 import sparkgeo as sg
 from sparkgeo.cli import main
-from sparkgeo.execution.session import is_connect
-from sparkgeo.execution.shipping import ship
+from sparkgeo.spark.broadcast import broadcast
+from sparkgeo.spark.session import is_connect
 
 
 def along_a_line(spark, count, step):
@@ -29,7 +29,7 @@ def test_a_view_outlives_its_index_and_every_python_object(spark):
     gc.collect()
     if not is_connect(spark):
         spark._jvm.System.gc()
-        shutil.rmtree(ship(spark, np.zeros(1 << 16)).cache.folder)
+        shutil.rmtree(broadcast(spark, np.zeros(1 << 16)).cache.folder)
     assert spark.table("outliving").where("id = zone").count() == 100
     spark.catalog.dropTempView("outliving")
 

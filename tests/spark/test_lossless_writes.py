@@ -8,8 +8,8 @@ import shapely
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.execution.session import is_connect
-from sparkgeo.io import write
+from sparkgeo.sinks import write
+from sparkgeo.spark.session import is_connect
 from tests.spark.support import frame, points_at
 
 PIXELS = {"xmin": 120, "ymin": 40, "xmax": 380, "ymax": 300}

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 import sparkgeo as sg
 from sparkgeo.cli import main
-from sparkgeo.execution.marks import Mark
+from sparkgeo.schema.geometry_type import GeometryType
 from tests import oracle
 from tests.spark.support import CRS84, STRATEGIES, frame, pairs, points_at
 from tests.test_distances import (
@@ -83,7 +83,7 @@ def test_points_snap_to_roads_in_another_crs(spark, tmp_path):
         gps, roads, closest_point=True, order_by=F.desc("r"), how="inner", unit="ft"
     )
     assert snapped.columns == ["l", "geometry", "bbox", "r", "distance", "rank", "closest_point"]
-    assert Mark.of(snapped.schema["closest_point"]).crs == CRS84
+    assert GeometryType.of(snapped.schema["closest_point"]).crs == CRS84
     sg.write(snapped, tmp_path / "out")
     [row] = sg.read(spark, tmp_path / "out").collect()
     assert (row.r, row.distance) == (1, pytest.approx(GEOD.inv(15.001, 50, 15, 50)[2] / 0.3048))

@@ -13,10 +13,10 @@ import shapely
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.execution.marks import Mark
-from sparkgeo.execution.session import SPARK_VERSION, is_connect
-from sparkgeo.execution.table import Table
-from sparkgeo.io import spark_files
+from sparkgeo.plan.relation import Table
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.sources import spark_files
+from sparkgeo.spark.session import SPARK_VERSION, is_connect
 from tests.spark.support import points_at
 
 
@@ -136,7 +136,7 @@ def test_spark_s_geometry_reads_back_in_any_system(spark, tmp_path, srid, crs):
     point = shapely.Point(3, 4)
     spark.sql(f"SELECT st_geomfromwkb(x'{point.wkb_hex}', {srid}) g").write.parquet(f"{tmp_path}/t")
     df = sg.read(spark, tmp_path / "t")
-    assert (Mark.of(df.schema["g"]).crs, rows(df, "g")) == (crs, [(point.wkb,)])
+    assert (GeometryType.of(df.schema["g"]).crs, rows(df, "g")) == (crs, [(point.wkb,)])
 
 
 @pytest.fixture(params=["hadoop", "binaryFile"])
@@ -162,7 +162,7 @@ def test_a_file_system_that_only_spark_opens_has_the_same_rules(spark, tmp_path,
     with settings(spark, {"fs.defaultFS": "lakefs:/"}):
         for path in ("lakefs:/mnt/my zones", "/mnt/my zones/zip=0*"):
             df = sg.read(spark, path)
-            assert Mark.of(df.schema["geometry"]).crs == "EPSG:3857"
+            assert GeometryType.of(df.schema["geometry"]).crs == "EPSG:3857"
             assert rows(df, "n", "zip") == [(1, "01234")]
         if mounted == "hadoop":
             with pytest.raises(sg.InputError, match="default file system"):

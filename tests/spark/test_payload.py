@@ -6,7 +6,7 @@ from chispa import assert_df_equality
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.execution.session import SPARK_VERSION
+from sparkgeo.spark.session import SPARK_VERSION
 from tests.spark.support import frame, spark_setting
 
 AWKWARD = [

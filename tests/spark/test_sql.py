@@ -7,9 +7,9 @@ from pyspark.sql import functions as F
 
 import sparkgeo as sg
 from sparkgeo import functions as st
-from sparkgeo.execution.marks import Mark
-from sparkgeo.execution.session import SPARK_VERSION, has_arrow_functions
 from sparkgeo.functions.table import FUNCTIONS
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions
 from tests import oracle
 from tests import test_functions as table
 from tests.spark.support import frame, pairs
@@ -236,7 +236,9 @@ def test_functions_keep_the_crs_of_a_column(spark, tmp_path):
         0
     ] == pytest.approx(15)
     sg.write(discs.agg(st.ST_Union_Agg("geometry"), st.ST_Extent("geometry")), tmp_path / "t")
-    assert {Mark.of(f).crs for f in sg.read(spark, tmp_path / "t").schema[:2]} == {"EPSG:32633"}
+    assert {GeometryType.of(f).crs for f in sg.read(spark, tmp_path / "t").schema[:2]} == {
+        "EPSG:32633"
+    }
     with pytest.raises(Exception, match="mixed CRSs"):
         utm.select(st.ST_Intersects("geometry", "SRID=4326;POINT (15 50)")).collect()
 

@@ -15,10 +15,10 @@ from pyspark.sql import functions as F
 
 import sparkgeo as sg
 from sparkgeo.cli import main
-from sparkgeo.execution.feeds import collect_arrow
-from sparkgeo.execution.marks import Mark
-from sparkgeo.execution.session import is_connect
-from sparkgeo.io.storable import Storable
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.sinks.storable import Storable
+from sparkgeo.spark.feeds import collect_arrow
+from sparkgeo.spark.session import is_connect
 from tests import oracle
 from tests.spark.support import CRS84, frame, pairs, without_arrow_functions
 
@@ -76,7 +76,7 @@ def test_a_filter_pushes_comparisons_down_and_is_exact(spark, table, capsys):
 
 
 def test_a_filter_that_keeps_much_of_a_large_table_is_exact(spark, table, monkeypatch, capsys):
-    monkeypatch.setattr("sparkgeo.execution.filtering._MANY_ROWS", 0)
+    monkeypatch.setattr("sparkgeo.api.filter._MANY_ROWS", 0)
     area = shapely.MultiPoint(POINTS[:-2:3]).convex_hull
     kept = sg.filter(sg.read(spark, table), area, "within")
     assert pairs(kept) == oracle.brute_force(POINTS, [area], "within", "semi")
@@ -220,7 +220,7 @@ def test_a_union_brings_every_frame_into_one_crs(spark):
     shapes = shapely.from_wkb(
         [r.geometry and bytes(r.geometry) for r in united.orderBy("id").collect()]
     )
-    assert Mark.of(united.schema["geometry"]).crs == "EPSG:4326"
+    assert GeometryType.of(united.schema["geometry"]).crs == "EPSG:4326"
     assert shapes[0].coords[0] == pytest.approx((15, 50, 7))
     assert shapes[1:].tolist() == [None, shapely.Point(1, 2)]
     with pytest.raises(sg.InputError, match="is unknown in frame 2"):
@@ -295,8 +295,8 @@ def test_parquet_s_own_geospatial_types_read_or_are_called_spherical(spark, conf
             with pytest.raises(sg.InputError, match="spherical"):
                 sg.read(spark, file)
         df = sg.read(spark, file, edges="planar")
-        [name] = [field.name for field in df.schema if Mark.of(field)]
-        systems[file.stem] = Mark.of(df.schema[name]).crs
+        [name] = [field.name for field in df.schema if GeometryType.of(field)]
+        systems[file.stem] = GeometryType.of(df.schema[name]).crs
         with np.errstate(invalid="ignore"):
             expected = shapely.from_wkb(pq.read_table(file)[name].to_pylist())
         assert as_wkt(df) == shapely.to_wkt(expected).tolist(), file

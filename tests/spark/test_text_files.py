@@ -11,9 +11,9 @@ import pytest
 import shapely
 
 import sparkgeo as sg
-from sparkgeo.execution.marks import Mark
-from sparkgeo.execution.sources import PIPELINES
-from sparkgeo.io import csv_files, vector
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.sources import csv_files, vector
+from sparkgeo.sources.base import PIPELINES
 from tests import oracle
 from tests.spark.support import frame
 
@@ -49,7 +49,7 @@ def test_a_csv_as_people_save_it_gives_the_clean_file_s_rows(spark, tmp_path, na
     )
     df = sg.read(spark, path)
     assert oracle.ordered(df.collect()) == ROWS
-    assert Mark.of(df.schema["geometry"]).crs == "OGC:CRS84"
+    assert GeometryType.of(df.schema["geometry"]).crs == "OGC:CRS84"
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ def test_a_zipped_shapefile_without_its_prj_has_no_crs(spark, data, tmp_path):
             for file in (tmp_path / "zones").glob(kept):
                 archive.write(file, file.relative_to(tmp_path))
         df = sg.read(spark, tmp_path / f"{name}.zip")
-        assert (df.count(), Mark.of(df.schema["geometry"]).crs) == (
+        assert (df.count(), GeometryType.of(df.schema["geometry"]).crs) == (
             263,
             "EPSG:2263" if name == "whole" else None,
         )

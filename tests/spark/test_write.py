@@ -13,9 +13,9 @@ import shapely
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.execution.marks import Mark
-from sparkgeo.io import commit
-from sparkgeo.planning import survey
+from sparkgeo.partition import layout as survey
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.sinks import commit
 from tests import oracle
 from tests.spark.support import frame, points_at
 
@@ -195,7 +195,7 @@ def test_a_small_result_is_one_layer_file(spark, tmp_path, suffix):
         [0, 1],
     )
     assert shapely.hausdorff_distance(back.to_crs(32633).geometry[0], BLOCK) < 0.01
-    assert Mark.of(sg.read(spark, path).schema["geometry"]).crs
+    assert GeometryType.of(sg.read(spark, path).schema["geometry"]).crs
     with pytest.raises(sg.InputError, match="already exists"):
         sg.write(df, path)
     assert list(tmp_path.iterdir()) == [path]

@@ -1,0 +1,1 @@
+"""Geometry in, pairs of positions out: the index, the matcher and distance searches."""

@@ -1,0 +1,49 @@
+"""A sample of where a side's bytes lie. It affects only the speed of a join."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from sparkgeo.batches import Batches
+from sparkgeo.geometry.buffers import row_sizes
+from sparkgeo.geometry.layer import Layer, Points
+from sparkgeo.geometry.longitudes import wrap_points
+from sparkgeo.geometry.reader import GeometryReader
+from sparkgeo.kernels.shapes import NOTHING, POINT
+
+# What a row adds to an index beyond its own bytes: a box, offsets and tree nodes.
+ROW_OVERHEAD = 48
+
+SAMPLE = pa.schema(
+    {"x": pa.float64(), "y": pa.float64(), "bytes": pa.float64(), "is_point": pa.bool_()}
+)
+
+
+@dataclass(frozen=True)
+class SampleRows:
+    """Rows are drawn once in `step` bytes, so no giant is missed. `drawn` says Spark did that."""
+
+    reader: GeometryReader
+    step: float
+    drawn: bool
+
+    def __call__(self, batches: Batches) -> Batches:
+        random, found = np.random.default_rng(0), []
+        for batch in batches:
+            column = batch[0]
+            if not self.drawn:
+                chances = (row_sizes(column) + ROW_OVERHEAD) / self.step
+                column = column.take(
+                    np.flatnonzero(random.random(len(column), np.float32) < chances)
+                )
+            found.append(self._describe(column))
+        yield from pa.Table.from_batches(found, SAMPLE).combine_chunks().to_batches()
+
+    def _describe(self, column: pa.Array) -> pa.RecordBatch:
+        shapes = Layer.of(self.reader.decode(column)).shapes
+        rows = shapes.kind != NOTHING
+        centres = Points(*(shapes.box[rows, :2] / 2 + shapes.box[rows, 2:] / 2).T)
+        x, y = wrap_points(centres, self.reader.turn)
+        stands_for = np.maximum(row_sizes(column)[rows] + ROW_OVERHEAD, self.step)
+        return pa.record_batch([x, y, stands_for, shapes.kind[rows] == POINT], SAMPLE)

@@ -1,1 +1,0 @@
-"""Options and statistics in, a plain plan out. No Spark."""

@@ -1,0 +1,1 @@
+"""Column names and types, and what is known of a geometry column."""

@@ -1,0 +1,190 @@
+"""Which column is the geometry, and in what CRS: kept in column metadata, or told by names."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import permutations
+from typing import Any
+
+from pyspark.sql import types as T
+
+from sparkgeo.errors import InputError
+from sparkgeo.geometry.crs import LON_LAT, crs_of_srid
+from sparkgeo.geometry.encodings import GEOARROW_DEPTHS
+from sparkgeo.plan.options import Names, as_names
+from sparkgeo.schema.names import position_of
+
+_KEY, _DERIVED_KEY = "sparkgeo", "sparkgeo_derived"
+_GEOMETRY_NAMES = ("geometry", "geom", "the_geom", "wkb_geometry", "shape", "wkb", "wkt", "geojson")
+_LONGITUDE = re.compile("longitude|long|lng|lon")
+
+
+@dataclass(frozen=True)
+class GeometryType:
+    """`active` is the column that joins use by default. `points` is a hint for the planner.
+
+    `chips` names the grid that clipped this column, as in "h3_9". A function's result is
+    `computed`.
+    """
+
+    crs: str | None = None
+    layout: str | None = None
+    active: bool = True
+    points: bool | None = None
+    spherical: bool | None = None
+    chips: str | None = None
+    computed: bool | None = None
+
+    @classmethod
+    def of(cls, field: T.StructField) -> "GeometryType | None":
+        return cls(**field.metadata[_KEY]) if _KEY in field.metadata else None
+
+    def on(self, field: T.StructField) -> T.StructField:
+        stored = {name: value for name, value in vars(self).items() if value is not None}
+        return T.StructField(
+            field.name, field.dataType, field.nullable, field.metadata | {_KEY: stored}
+        )
+
+
+def demoted(field: T.StructField) -> T.StructField:
+    geo_type = GeometryType.of(field)
+    return replace(geo_type, active=False, computed=None).on(field) if geo_type else field
+
+
+def as_derived(field: T.StructField) -> T.StructField:
+    """Label a box or cell column as sparkgeo's own, for as long as it keeps its name."""
+    return T.StructField(
+        field.name, field.dataType, True, field.metadata | {_DERIVED_KEY: field.name}
+    )
+
+
+def is_derived(field: T.StructField) -> bool:
+    """This says nothing of whether the column still fits the geometry; see trust.py."""
+    return field.metadata.get(_DERIVED_KEY) == field.name
+
+
+def require_straight_edges(geo_type: GeometryType, name: str) -> None:
+    if geo_type.spherical and not geo_type.points:
+        raise InputError(
+            f"column {name!r} is declared to have spherical edges, and sparkgeo's edges are "
+            'straight. To treat them as straight all the same, pass edges="planar" to sg.read.'
+        )
+
+
+def find_geometry(
+    schema: T.StructType, given: Names | None, owner: str, remedy: str
+) -> tuple[list[int], GeometryType]:
+    """Return the position of the geometry column, or those of x and y, and what is known of it."""
+    names = as_names(f"the geometry of {owner}", given)
+    if given is not None and len(names) not in (1, 2):
+        raise InputError(f"the geometry of {owner} is one column or an (x, y) pair, not {given!r}.")
+    positions = [position_of(name, schema.names, owner) for name in names]
+    positions = positions or _only_reading(schema, owner, remedy)
+    fields = [schema.fields[position] for position in positions]
+    return positions, _describe_pair(*fields) if len(fields) == 2 else describe_column(*fields)
+
+
+def _only_reading(schema: T.StructType, owner: str, remedy: str) -> list[int]:
+    geo_types = {
+        i: geo_type for i, field in enumerate(schema.fields) if (geo_type := GeometryType.of(field))
+    }
+    columns = [(i, field) for i, field in enumerate(schema.fields) if i not in geo_types]
+    readings = [[i] for i, geo_type in geo_types.items() if geo_type.active]
+    # A function's result that took the place of the geometry column.
+    readings = readings or [
+        [i]
+        for i, geo_type in geo_types.items()
+        if geo_type.computed and schema.names[i].lower() == "geometry"
+    ]
+    if not readings:
+        pairs = [([i, j], x.name, y.name) for (i, x), (j, y) in permutations(columns, 2)]
+        readings = [[i] for i in geo_types] + (
+            [[i] for i, field in columns if is_spark_geometry(field.dataType)]
+            or [[i] for i, field in columns if _is_named_as_geometry(field)]
+            or [pair for pair, x, y in pairs if _are_lon_lat(x, y)]
+            or [pair for pair, x, y in pairs if (x.lower(), y.lower()) == ("x", "y")]
+        )
+    if len(readings) == 1:
+        return readings[0]
+    if readings:
+        found = " or ".join("/".join(schema.names[i] for i in reading) for reading in readings)
+        raise InputError(f"the geometry of {owner} could be {found}. Choose with {remedy}.")
+    raise InputError(
+        f"{owner} has no geometry column among {', '.join(schema.names)}. Name one with {remedy}."
+    )
+
+
+def _is_named_as_geometry(field: T.StructField) -> bool:
+    name = field.name.lower()
+    describes_a_shape = name == "shape" and isinstance(field.dataType, T.StringType)
+    return name in _GEOMETRY_NAMES and _can_hold(field.dataType) and not describes_a_shape
+
+
+def _are_lon_lat(x: str, y: str) -> bool:
+    x = x.lower()
+    twins = (
+        x[: m.start()] + lat + x[m.end() :]
+        for m in _LONGITUDE.finditer(x)
+        for lat in ("lat", "latitude")
+    )
+    return y.lower() in twins
+
+
+def _describe_pair(x: T.StructField, y: T.StructField) -> GeometryType:
+    for field in (x, y):
+        if not isinstance(field.dataType, T.NumericType | T.StringType):
+            raise InputError(
+                f"column {field.name!r} holds {field.dataType.simpleString()}, not coordinates. "
+                "Choose numeric columns for x and y."
+            )
+    if _are_lon_lat(y.name, x.name):
+        raise InputError(
+            f"x={x.name!r} and y={y.name!r} are the wrong way round: "
+            "x is always the longitude. Swap them."
+        )
+    return GeometryType(LON_LAT if _are_lon_lat(x.name, y.name) else None, points=True)
+
+
+def describe_column(field: T.StructField) -> GeometryType:
+    kind: Any = field.dataType
+    if not _can_hold(kind):
+        raise InputError(
+            f"column {field.name!r} holds {kind.simpleString()}, not geometry. Choose a column "
+            "of WKB, WKT, GeoJSON or GeoArrow, or an (x, y) pair."
+        )
+    if geo_type := GeometryType.of(field):
+        return geo_type
+    if is_spark_geometry(kind):
+        return GeometryType(crs_of_srid(kind.srid))
+    if wkb_field(kind):
+        return GeometryType(crs_of_srid(int(field.metadata.get("wkid", 0))))
+    return GeometryType(points=True if list_depth(kind) == 0 else None)
+
+
+def _can_hold(kind: T.DataType) -> bool:
+    plain = isinstance(kind, T.BinaryType | T.StringType) or is_spark_geometry(kind)
+    return plain or bool(wkb_field(kind)) or list_depth(kind) in GEOARROW_DEPTHS.values()
+
+
+def is_spark_geometry(kind: T.DataType) -> bool:
+    return type(kind).__name__ == "GeometryType"
+
+
+def wkb_field(kind: T.DataType) -> str | None:
+    """Return the WKB field of a struct<WKB, XMIN, YMIN, XMAX, YMAX>."""
+    fields = kind.fields if isinstance(kind, T.StructType) else []
+    return next(
+        (f.name for f in fields if f.name.lower() == "wkb" and f.dataType == T.BinaryType()), None
+    )
+
+
+def list_depth(kind: T.DataType) -> int | None:
+    """Return how many lists wrap a GeoArrow coordinate, or None if the type is not GeoArrow."""
+    if isinstance(kind, T.StructType):
+        numeric = all(isinstance(field.dataType, T.NumericType) for field in kind)
+        return 0 if numeric and [name.lower() for name in kind.names[:2]] == ["x", "y"] else None
+    if not isinstance(kind, T.ArrayType):
+        return None
+    if isinstance(kind.elementType, T.DoubleType | T.FloatType):
+        return 0
+    inner = list_depth(kind.elementType)
+    return None if inner is None else inner + 1

@@ -1,0 +1,282 @@
+"""`sg.write`: lay a DataFrame out as a GeoParquet table, and commit it."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from sparkgeo.api.cells import (
+    CellRequest,
+    box_name,
+    carried_grids,
+    make_room,
+    survey_table,
+)
+from sparkgeo.api.read import TABLE
+from sparkgeo.errors import InputError, blaming_the_store, require_choice
+from sparkgeo.geometry.native import Native
+from sparkgeo.geometry.reader import GeometryReader
+from sparkgeo.grids.base import Grid
+from sparkgeo.operators.derive import Derive
+from sparkgeo.partition.clustering import Cluster
+from sparkgeo.partition.layout import Survey
+from sparkgeo.plan.options import Names, as_names
+from sparkgeo.sinks.commit import commit, staging
+from sparkgeo.sinks.inputs import files_read
+from sparkgeo.sinks.part_files import WRITTEN, PartWriter
+from sparkgeo.sinks.single_file import check_single_file, is_single_file, write_single_file
+from sparkgeo.sinks.storable import Storable
+from sparkgeo.sinks.target import Layout, Target
+from sparkgeo.sources.location import Location
+from sparkgeo.sources.paths import local_path
+from sparkgeo.sources.spark_files import HadoopFiles, spark_files
+from sparkgeo.sources.table_format import TableFormat
+from sparkgeo.spark.feeds import map_batches
+from sparkgeo.spark.session import parallelism
+from sparkgeo.spark.shuffle import routed_blocks, shuffled, task_number
+
+_FOLDER_TYPES = (T.IntegralType, T.StringType, T.DateType, T.BooleanType)
+
+
+def write(
+    df: DataFrame,
+    path: str | os.PathLike[str],
+    *,
+    h3: Any = None,
+    cell_size: Any = None,
+    mode: str = "error",
+    partition_by: Names | None = None,
+    cluster: bool | None = None,
+    encoding: str | None = None,
+    drop_partitions: bool = False,
+) -> int:
+    """Write a folder of GeoParquet with a `bbox` column, or one .csv, .geojson or .gpkg file.
+
+    `h3` and `cell_size` (a value, a list or "auto") add cell columns. They, `partition_by` and
+    `cluster=True` sort the rows by place. `mode` is "error", "append", "overwrite_partitions" or
+    "overwrite". A failed write leaves the table as it was, and a job may overwrite its own input.
+    Returns the number of rows written.
+    """
+    path, rows = os.fspath(path), Storable(df)
+    if path.startswith(TABLE):
+        raise InputError(
+            f"sg.write writes files, and {path} names a catalog table. Give a path, or use "
+            f"sg.index(df).write.saveAsTable({path.removeprefix(TABLE)!r})."
+        )
+    if is_single_file(path):
+        if any(value is not None for value in (h3, cell_size, partition_by, cluster, encoding)):
+            raise InputError(
+                f"{path} is one plain file, with no cells, partitions or choice of encoding. "
+                "Write GeoParquet for those."
+            )
+        return write_single_file(rows, path, mode)
+    if encoding is not None:
+        require_choice("encoding", encoding, ("wkb", "geoarrow"))
+    target = Target(Location.of(path), mode, drop_partitions)
+    at_start = target.check()
+    read = files_read(df) if at_start and mode.startswith("overwrite") else set()
+
+    def replaced(old: list[str]) -> list[str]:
+        doomed = target.replaced(job.layout, list(staged), old)
+        target.require_seen(doomed, at_start, read)
+        return doomed
+
+    with blaming_the_store(f"write {target.table.label}"):
+        existing = target.layout(at_start)
+        job = _Write(rows, target, existing, h3, cell_size, partition_by, cluster, encoding)
+        with staging(target.table) as folder:
+            if not at_start and local_path(path) == path:
+                _require_default_file_system(df.sparkSession, path, folder)
+            parts = job.write_parts(folder)
+            staged = {part["name"]: part["staged"] for part in parts}
+            commit(target.table, staged, replaced)
+    return sum(part["rows"] for part in parts)
+
+
+def _require_default_file_system(spark: SparkSession, path: str, folder: str) -> None:
+    """A new table on the local disk would hide the one that Spark means by the same path."""
+    files = spark_files(spark)
+    if isinstance(files, HadoopFiles) and files.misses(folder):
+        raise InputError(
+            f"to Spark, {path} is on its default file system, and to sg.write it is on this "
+            f"machine. Say which with a full URI, such as file://{Path(path).absolute()}."
+        )
+
+
+def check_target(path: str, mode: str) -> None:
+    """Refuse a path or mode before any work is done."""
+    if is_single_file(path):
+        check_single_file(path, mode)
+    else:
+        Target(Location.of(path), mode).check()
+
+
+class _Write:
+    """Settles the layout. What the caller leaves out follows the table that is added to."""
+
+    def __init__(
+        self,
+        rows: Storable,
+        target: Target,
+        existing: Layout | None,
+        h3: Any,
+        cell_size: Any,
+        partition_by: Names | None,
+        cluster: bool | None,
+        encoding: str | None,
+    ) -> None:
+        self.rows, self.target, self.existing = rows, target, existing
+        rows.require_parquet_types()
+        request = self._cells(h3, cell_size)
+        self.fields, self.claimed = rows.fields, dict[str, str]()
+        self._make_room(request.grids)
+        if existing and partition_by is None:
+            partition_by = [n for n in existing.format.partition_by if n in rows.user_names]
+        self.folders = self._folders(as_names("partition_by", partition_by))
+        primary = existing and existing.geo_types.get(rows.primary_name or "")
+        self.native = None
+        if existing and primary and primary.layout and encoding != "wkb":
+            encoding = "geoarrow"
+            if not existing.is_empty:
+                self.native = Native(primary.layout, existing.native_has_z)
+        wants_native = encoding == "geoarrow" and rows.primary and not self.native
+        if existing or not (request.automatic or wants_native):
+            # All but the kind of cell column is known, so refuse before the first job.
+            self._settle(request.grids, bool(existing and existing.format.cell_lists))
+
+        self.is_sorted = bool(self.folders or (request if cluster is None else cluster))
+        self.survey: Survey | None = None
+        if self.is_sorted or request or wants_native:
+            self.survey = survey_table(
+                rows.table, self._names(), rows.geometry, self._reader, self.folders
+            )
+        if self.survey and wants_native:
+            self.native = Native.holding(self.survey.types, self._reader.label)
+        grids = request.settled(self.survey, rows.crs)
+        lists = bool(existing and existing.format.cell_lists)
+        self._settle(grids, lists or bool(grids and self.survey and not self.survey.only_points))
+
+    @property
+    def _reader(self) -> GeometryReader:
+        return self.rows.readers.get(self.rows.primary_name or "", GeometryReader(""))
+
+    def _names(self) -> list[str]:
+        return [self.rows.readable[name] for name in (*self.fields, *self.claimed)]
+
+    def _make_room(self, grids: Sequence[Grid]) -> None:
+        if self.rows.primary:
+            box = self.existing.format.box if self.existing else None
+            self.fields, self.claimed = make_room(self.rows.fields, grids, box)
+
+    def _cells(self, h3: Any, cell_size: Any) -> CellRequest:
+        rows = self.rows
+        if not rows.primary and (h3 is not None or cell_size is not None):
+            raise InputError("cells need a geometry column. Mark one with sg.with_geometry.")
+        request = CellRequest.of(h3, cell_size, rows.crs)
+        if self.existing:
+            stored = self.existing.format.grids(rows.crs)
+            kinds = (*request.automatic, *(() if request else ("h3", "qr")))
+            kept = (grid for name, grid in stored.items() if name.startswith(kinds))
+            return CellRequest(tuple(dict.fromkeys([*request.grids, *kept])), ())
+        named = h3 is not None or cell_size is not None or not rows.primary
+        return request if named else CellRequest(carried_grids(rows.fields, rows.crs), ())
+
+    def _folders(self, names: Sequence[str]) -> dict[str, str]:
+        folders = {}
+        for name in names:
+            column = self.rows.table.find(name, "the DataFrame")
+            field = self.rows.fields[column]
+            plain = re.fullmatch(r"\w[\w -]*", field.name) and column in self.fields
+            if (
+                not (plain and isinstance(field.dataType, _FOLDER_TYPES))
+                or field.name in self.rows.geo_types
+            ):
+                raise InputError(
+                    f"partition_by={name!r} cannot name folders. Choose a plainly named column of "
+                    "your own that holds text, whole numbers, dates or booleans."
+                )
+            folders[column] = field.name
+        if len(folders) == len(self.fields):
+            raise InputError("the files would have no columns. Leave one out of partition_by=.")
+        return folders
+
+    def _settle(self, grids: tuple[Grid, ...], cell_lists: bool) -> None:
+        rows, existing = self.rows, self.existing
+        self.derive, geo_types = (
+            None,
+            {n: replace(m, layout=None) for n, m in rows.geo_types.items()},
+        )
+        if name := rows.primary_name:
+            self._make_room(grids)
+            if existing and sorted(existing.format.cells) == sorted(g.column for g in grids):
+                grids = tuple(existing.format.grids(rows.crs).values())
+            reader = GeometryReader(self._reader.label)
+            self.derive = Derive(reader, box_name(self.fields), grids, not cell_lists)
+            geo_types[name] = replace(
+                geo_types[name], layout=self.native.layout if self.native else None
+            )
+        columns = {
+            f.name: "geometry" if f.name in geo_types else rows.table.types([n])[n].simpleString()
+            for n, f in self.fields.items()
+        }
+        stored = TableFormat(
+            columns,
+            tuple(self.folders.values()),
+            self.derive.box_name if self.derive else None,
+            tuple(grid.column for grid in grids),
+            cell_lists,
+            geo_types[name].chips if name else None,
+        )
+        self.layout = Layout(stored, geo_types)
+        self.target.require_same(existing, self.layout)
+        if existing:
+            self.layout = replace(
+                self.layout, format=replace(existing.format, cell_lists=cell_lists)
+            )
+
+    def write_parts(self, folder: str) -> list[dict[str, Any]]:
+        """Run the tasks, and return the rows of WRITTEN."""
+        rows, table, names = self.rows, self.rows.table, self._names()
+        by_name = {field.name: rows.readable[name] for name, field in self.fields.items()}
+        every_column = {by_name[name]: name for name in self.layout.format.columns}
+        writer = PartWriter(
+            self.target.table.filesystem,
+            folder,
+            self.layout.format,
+            {column: name for column, name in every_column.items() if column not in self.folders},
+            table.schema(names),
+            self.layout.geo_types,
+            rows.readers,
+            self.derive,
+            self.claimed,
+            self.native,
+            self.survey.rows_per_group if self.survey else 0,
+        )
+        output = from_arrow_schema(WRITTEN)
+        if self.survey and self.is_sorted:
+            steps = self.survey.steps(self.survey.file_count(parallelism(table.spark)))
+            order = Cluster(rows.geometry, self._reader, self.folders, steps)
+            salt = table.salt(names) if steps.has_piles else None
+            blocks = routed_blocks(
+                table, names, salt, partial(order.route, names, salt), steps.tasks
+            )
+            written = map_batches(
+                shuffled(blocks, steps.tasks),
+                lambda each: writer.in_order(task_number(), order.sorted_runs(writer.types, each)),
+                output,
+            )
+        else:
+            written = table.map(
+                names, lambda each: writer.as_they_come(task_number(), each), output
+            )
+        parts = [row.asDict() for row in written.collect()]
+        if parts or self.existing:
+            return parts
+        return replace(writer, columns=every_column).empty().to_pylist()

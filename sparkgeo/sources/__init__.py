@@ -1,0 +1,1 @@
+"""Listing, pruning and reading files."""

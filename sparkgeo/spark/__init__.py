@@ -1,0 +1,1 @@
+"""The session, feeds, broadcasts and shuffles; asking Spark what a DataFrame is."""

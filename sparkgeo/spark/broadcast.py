@@ -1,0 +1,110 @@
+"""The one way that an index or a table gets from the driver to the workers.
+
+Spark carries only the means to rebuild it, and keeps that for as long as a plan refers to it.
+The thing itself, often ten times larger, lies in each machine's bounded cache.
+"""
+
+import hashlib
+import io
+import os
+import pickle
+import tempfile
+import threading
+import uuid
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+from pyspark.sql import SparkSession
+
+from sparkgeo.spark.broadcast_variables import broadcast_variable
+from sparkgeo.spark.mapped_cache import MappedCache, Packed, unpack
+from sparkgeo.spark.session import is_connect, runs_here
+
+Content = TypeVar("Content")
+
+# Smaller things ride in the task's closure; Spark warns about closures from 1 MB.
+_INLINE_BYTES = 256 << 10
+_CACHE_FOLDER = "sparkgeo-cache"
+
+_sent: "weakref.WeakKeyDictionary[SparkSession, set[str]]" = weakref.WeakKeyDictionary()
+_sending = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class BroadcastValue(Generic[Content]):
+    """`body` is the content or, if that has a `name` in the cache, the function that rebuilds it.
+
+    It is held as bytes, as the name of a Spark Connect artifact, or as a Spark broadcast.
+    """
+
+    body: Any
+    name: str | None = None
+    # The driver's cache, if tasks can see it.
+    cache: MappedCache | None = None
+
+    def open(self) -> Content:
+        """Return the content. Its arrays are mapped, so an executor's workers share one copy."""
+        if self.name is None:
+            return cast(Content, self._fetch())
+        # Spark gives each worker its executor's scratch folders, and removes them at the end.
+        scratch = os.environ.get("SPARK_LOCAL_DIRS", tempfile.gettempdir()).split(",")[0]
+        cache = self.cache or MappedCache(Path(scratch, _CACHE_FOLDER))
+        return cast(Content, cache.get(self.name, lambda: self._fetch()()))
+
+    def _fetch(self) -> Any:
+        if isinstance(self.body, bytes):
+            return unpack(memoryview(bytearray(self.body)))
+        if isinstance(self.body, str):
+            return pickle.loads(Path(_spark_files().get(self.body)).read_bytes())
+        return self.body.value
+
+
+def broadcast(
+    spark: SparkSession, content: Content, rebuild: Callable[[], Content] | None = None
+) -> BroadcastValue[Content]:
+    """`rebuild` makes the same content from less. It must pickle, as a `partial` does."""
+    packed = Packed(content)
+    if packed.size <= _INLINE_BYTES:
+        return BroadcastValue(_as_bytes(packed))
+    name, cache = uuid.uuid4().hex, None
+    if runs_here(spark):
+        cache = MappedCache(Path(_spark_files().getRootDirectory(), _CACHE_FOLDER))
+        cache.put(name, packed)
+    rebuild = rebuild or partial(_itself, content)
+    if (small := Packed(rebuild)).size <= _INLINE_BYTES:
+        return BroadcastValue(_as_bytes(small), name, cache)
+    return BroadcastValue(
+        (_artifact if is_connect(spark) else broadcast_variable)(spark, rebuild), name, cache
+    )
+
+
+def _itself(content: Content) -> Content:
+    return content
+
+
+def _as_bytes(packed: Packed) -> bytes:
+    packed.write(body := io.BytesIO())
+    return body.getvalue()
+
+
+def _spark_files() -> Any:
+    from pyspark import SparkFiles  # absent from the Connect-only client
+
+    return SparkFiles
+
+
+def _artifact(spark: SparkSession, value: object) -> str:
+    """The server keeps an artifact until the session ends, so equal ones are sent once."""
+    body = pickle.dumps(value, protocol=5)
+    name = f"sparkgeo-{hashlib.sha256(body).hexdigest()}.bin"
+    with _sending:
+        if name not in _sent.setdefault(spark, set()):
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, name).write_bytes(body)
+                spark.addArtifacts(str(Path(folder, name)), file=True)
+            _sent[spark].add(name)
+    return name

@@ -1,0 +1,43 @@
+"""Moving Arrow blocks to the tasks that were planned for them."""
+
+from collections.abc import Callable
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from sparkgeo.batches import Batches, Stage
+from sparkgeo.partition.blocks import FRAGMENTS
+from sparkgeo.partition.placement import placement_keys
+from sparkgeo.plan.relation import Table
+
+# Takes a task's number and rows, and yields FRAGMENTS.
+Route = Callable[[int, Batches], Batches]
+PLACED = from_arrow_schema(FRAGMENTS.append(pa.field("placement", pa.int32())))
+
+
+def task_number() -> int:
+    context = TaskContext.get()
+    return context.partitionId() if context else 0
+
+
+def placed(route: Route, partitions: int) -> Stage:
+    """Return a stage that yields PLACED."""
+    placements = pa.array(placement_keys(partitions))
+
+    def place(batches: Batches) -> Batches:
+        for block in route(task_number(), batches):
+            yield block.append_column("placement", placements.take(block["partition"]))
+
+    return place
+
+
+def routed_blocks(
+    table: Table, names: list[str], salt: str | None, route: Route, partitions: int
+) -> DataFrame:
+    return table.map([*names, salt] if salt else names, placed(route, partitions), PLACED)
+
+
+def shuffled(blocks: DataFrame, partitions: int) -> DataFrame:
+    return blocks.repartition(partitions, "placement").sortWithinPartitions("partition", "order")
