@@ -75,6 +75,13 @@ def point_table(rng: np.random.Generator, xy: np.ndarray) -> pa.Table:
     return geoparquet(wkb, ["Point"], fare=rng.gamma(2.5, 5, len(xy)).round(2))
 
 
+def trip_table(rng: np.random.Generator, count: int) -> pa.Table:
+    """Pickups, with how each was paid and where it ended."""
+    pay = pa.array(["card", "cash", "app"]).take(rng.choice(3, count, p=[0.7, 0.25, 0.05]))
+    table = point_table(rng, pickups(rng, count)).append_column("pay", pay)
+    return table.append_column("dropoff", point_table(rng, pickups(rng, count))["geometry"])
+
+
 def xy_table(rng: np.random.Generator, xy: np.ndarray) -> pa.Table:
     columns = {"fare": rng.gamma(2.5, 5, len(xy)).round(2), "kind": rng.integers(0, 4, len(xy))}
     return pa.table(columns | {"lon": xy[:, 0], "lat": xy[:, 1]})
@@ -199,6 +206,7 @@ def spatialbench_layer(table: str, column: str, points: int) -> pa.Table:
 
 TABLES: dict[str, Callable[[np.random.Generator, int], pa.Table]] = {
     "pickups": lambda rng, n: point_table(rng, pickups(rng, n)),
+    "trips": trip_table,
     "california_points": lambda rng, n: point_table(rng, california(rng, n)),
     "us_points": lambda rng, n: point_table(rng, around_towns(rng, n, countrycode="US")),
     "world_points": lambda rng, n: point_table(rng, around_towns(rng, n)),

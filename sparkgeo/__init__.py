@@ -1,16 +1,26 @@
 """Fast, exact spatial joins for Apache Spark."""
 
-from sparkgeo.api.audit import audit
-from sparkgeo.api.cells import index, tessellate
-from sparkgeo.api.geometry_columns import with_geometry
-from sparkgeo.api.joins import aggregate, explain, filter, join, nearest, profile, tag
-from sparkgeo.api.overlays import dissolve, overlay
-from sparkgeo.api.read import read
-from sparkgeo.api.union import union
+from sparkgeo.api import (
+    aggregate,
+    audit,
+    dissolve,
+    explain,
+    filter,
+    index,
+    join,
+    nearest,
+    overlay,
+    profile,
+    read,
+    tag,
+    tessellate,
+    union,
+    with_geometry,
+    write,
+)
 from sparkgeo.errors import InputError
 from sparkgeo.maps.drawing import explore, plot
 from sparkgeo.maps.frames import from_geopandas, to_geopandas
-from sparkgeo.sinks.write import write
 from sparkgeo.spark.session import session
 from sparkgeo.spatial_sql.runner import register
 from sparkgeo.spatial_sql.statement import sql

@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 from sparkgeo import InputError
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.kernels.neighbours import Need
-from sparkgeo.matching import matcher, proximity
+from sparkgeo.matching import crowds, matcher, proximity
 from sparkgeo.matching.indexing import index_rows
 from sparkgeo.matching.proximity import Proximity
 from sparkgeo.matching.search import Query, Search
-from sparkgeo.operators import crowds
 from sparkgeo.spark import mapped_cache
 from sparkgeo.spark.launch_settings import launch_settings
 from sparkgeo.spark.mapped_cache import MappedCache

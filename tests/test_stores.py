@@ -7,9 +7,10 @@ from pyspark.sql import types as T
 from sparkgeo import InputError
 from sparkgeo.cli import entry
 from sparkgeo.errors import StoreError, TableChangedError
-from sparkgeo.sinks.commit import commit, committed, staging, table_files
+from sparkgeo.sinks.commit import commit, staging, table_files
 from sparkgeo.sinks.target import Target
 from sparkgeo.sources.folder_columns import folder_columns
+from sparkgeo.sources.journal import committed
 from sparkgeo.sources.location import Location
 from tests.test_commit import NEW, OLD, write
 

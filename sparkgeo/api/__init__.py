@@ -1,1 +1,31 @@
 """The public functions. Each checks its arguments and builds a plan."""
+
+from sparkgeo.api.audits import audit
+from sparkgeo.api.cells import index, tessellate
+from sparkgeo.api.filters import filter
+from sparkgeo.api.geometry import with_geometry
+from sparkgeo.api.joins import explain, join, nearest, profile, tag
+from sparkgeo.api.overlays import dissolve, overlay
+from sparkgeo.api.reading import read
+from sparkgeo.api.totals import aggregate
+from sparkgeo.api.unions import union
+from sparkgeo.api.writing import write
+
+__all__ = [
+    "aggregate",
+    "audit",
+    "dissolve",
+    "explain",
+    "filter",
+    "index",
+    "join",
+    "nearest",
+    "overlay",
+    "profile",
+    "read",
+    "tag",
+    "tessellate",
+    "union",
+    "with_geometry",
+    "write",
+]

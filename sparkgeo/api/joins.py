@@ -2,180 +2,193 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from sparkgeo.api.filter import filtered
-from sparkgeo.api.geometry_columns import require_frame
+from sparkgeo.api.result_columns import added_fields, left_fields, right_fields
+from sparkgeo.api.results import result_of
+from sparkgeo.api.signatures import called_like, checked
 from sparkgeo.errors import InputError, require_choice
-from sparkgeo.execution.strategy import Strategy
-from sparkgeo.execution.zone_order import OrderBy, use_order
 from sparkgeo.geometry.metric import Metric
-from sparkgeo.matching.overlap import OVERLAP_COLUMNS, WEIGHTS
+from sparkgeo.matching.overlap import OVERLAP_COLUMNS
 from sparkgeo.matching.proximity import Proximity
-from sparkgeo.operators.aggregate import COUNT
-from sparkgeo.operators.join import JOIN_TYPES, JoinType
+from sparkgeo.operators.join import JOIN_TYPES
 from sparkgeo.operators.nearest import CLOSEST
 from sparkgeo.plan.explain import Plan
-from sparkgeo.plan.options import JoinOptions, Names, require_distance
+from sparkgeo.plan.logical import JoinCondition, SpatialJoin
+from sparkgeo.plan.options import JoinOptions, require_distance
+from sparkgeo.plan.physical import measure_types
 from sparkgeo.plan.profile import Profile
-from sparkgeo.plan.result_columns import (
-    Fields,
-    added_fields,
-    left_fields,
-    measure_types,
-    restore,
-    right_fields,
-)
-from sparkgeo.planner.strategy import plan_join, resolve_sides
-from sparkgeo.planning.goal import Goal
-from sparkgeo.schema.geometry_type import GeometryType, demoted
-from sparkgeo.schema.names import avoid_clashes
-from sparkgeo.sources.base import PIPELINES, SOURCES
+from sparkgeo.planner.ordering import OrderBy, in_order
+from sparkgeo.planner.relations import files_read, relation_of
+from sparkgeo.planner.sides import resolve_sides
+from sparkgeo.planner.strategy import plan_join
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.schema.names import Names
+from sparkgeo.schema.types import Fields
+from sparkgeo.spark.columns import require_frame
+from sparkgeo.spark.lineage.labels import made_from
+from sparkgeo.stages.pipelines import is_repeatable
 from sparkgeo.stages.profiling import profile_join
-from sparkgeo.stages.rows import joined_rows, pipeline
-from sparkgeo.stages.totals import aggregated_rows, resolve_measures
 
 MOST_NEIGHBOURS = 100_000
 
-_NEAREST_OPTIONS = (
-    *("on", "left_on", "right_on", "left_crs", "right_crs"),
-    *("columns", "prefix", "invalid", "strategy", "partitions"),
-)
-_FILTER_OPTIONS = ("distance", "unit", "left_on", "left_crs", "invalid")
 
-
+@checked
 def join(
     left: DataFrame,
     right: DataFrame,
     predicate: str = "intersects",
     *,
     how: str = "inner",
+    distance: float | str | None = None,
+    unit: str | None = None,
+    columns: Names | None = None,
+    prefix: str | None = None,
     keep_geometry: bool = False,
     overlap: bool = False,
-    **options: Any,
+    on: Names | None = None,
+    left_on: Names | None = None,
+    right_on: Names | None = None,
+    left_crs: Any = None,
+    right_crs: Any = None,
+    invalid: str = "repair",
+    strategy: str = "auto",
+    partitions: int | None = None,
+    mode: str = "auto",
+    grid: str | None = None,
+    resolution: int | None = None,
+    cell_size: float | None = None,
 ) -> DataFrame:
     """Return one row for each pair of rows for which `predicate(left, right)` holds.
 
+    >>> sg.join(trips, zones, "within", how="left", columns=["zone"])
+
     The result has the left columns, then the right's; a right name that clashes gains `_right`.
-    The right geometry is dropped unless `keep_geometry`. A point on a shared border matches both
-    zones under "intersects" and neither under "within". Null and empty geometries match nothing.
-    `overlap` adds `overlap_m2`, `left_share` and `right_share`.
+    A point on a shared border matches both zones under "intersects" and neither under "within".
+    Null and empty geometries match nothing.
 
-    `options` are `distance` and `unit` (for "dwithin"), `on`, `left_on`, `right_on`, `left_crs`,
-    `right_crs`, `columns`, `prefix`, `invalid`, `mode`, `grid`, `resolution`, `cell_size`,
-    `strategy` and `partitions`; see docs/api.md.
+    Args:
+        predicate: "intersects", "within", "contains", "covered_by", "covers",
+            "contains_properly", "touches", "crosses", "overlaps", "equals" or "dwithin".
+        how: "inner", "left", "right", "full", "semi" or "anti".
+        distance: For "dwithin": a number, or the name of a column of either side.
+        unit: "m", "km", "ft" or "mi" on the ground, or "crs" for the coordinates' own units.
+        columns: The right columns to bring. By default, all but the geometry.
+        prefix: Goes before the name of each of those.
+        keep_geometry: Brings the right geometry too.
+        overlap: Adds `overlap_m2`, `left_share` and `right_share`.
+        on: Columns that must also be equal on both sides.
+        left_on, right_on: The geometry to use: a column, a field of a struct, or an (x, y) pair.
+        left_crs, right_crs: The CRS of that geometry, in place of the column's own.
+        invalid: What to do with an invalid geometry: "repair", "error" or "skip".
+        strategy: "auto", "broadcast" or "partitioned". It changes speed, never rows.
+        partitions: The number of tasks of a partitioned join.
+        mode: "auto", "exact", "hybrid" or "approximate". Only the last changes rows.
+        grid, resolution, cell_size: The cells of those modes: "h3" at a resolution, or "qr"
+            squares of a size.
     """
-    strategy, fields = _plan(left, right, predicate, how, keep_geometry, overlap, **options)
-    return _result(strategy, JOIN_TYPES[how], fields)
+    return result_of(*_spatial_join(locals()))
 
 
-def _result(strategy: Strategy, keep: JoinType, fields: Fields) -> DataFrame:
-    result = restore(joined_rows(strategy, keep), fields)
-    if tasks := pipeline(strategy, keep, list(fields)):
-        PIPELINES[result] = tasks
-    return result
+@called_like(join)
+def explain(arguments: dict[str, Any]) -> Plan:
+    """Return the plan that `sg.join` would take: what is read where, and what is pushed down.
 
-
-def filter(
-    df: DataFrame, geometry: Any, predicate: str = "intersects", *, crs: Any = None, **options: Any
-) -> DataFrame:
-    """Return the rows for which `predicate(row, geometry)` holds.
-
-    `geometry` is WKT, a Shapely geometry or a box (xmin, ymin, xmax, ymax), in the rows' own CRS
-    unless `crs` says otherwise. `options` are `distance`, `unit`, `left_on`, `left_crs` and
-    `invalid`, as in `join`.
+    >>> print(sg.explain(trips.where("fare_amount > 10"), zones, "within"))
     """
-    for name in options.keys() - set(_FILTER_OPTIONS):
-        require_choice("sg.filter's option", name, _FILTER_OPTIONS)
-    return filtered(df, geometry, crs, JoinOptions.of(predicate=predicate, **options))
+    return plan_join(_spatial_join(arguments)[0]).plan
 
 
-def explain(
-    left: DataFrame, right: DataFrame, predicate: str = "intersects", **options: Any
-) -> Plan:
-    """Return the plan that `join` would take with these arguments. Print it to read it."""
-    return _plan(left, right, predicate, **options)[0].plan
+@called_like(join)
+def profile(arguments: dict[str, Any]) -> Profile:
+    """Run the `sg.join` of these arguments, and return what it did instead of its rows.
+
+    >>> sg.profile(trips, zones, "within").false_positive_rate
+    """
+    return profile_join(plan_join(replace(_spatial_join(arguments)[0], gives_rows=False)))
 
 
-def profile(
-    left: DataFrame, right: DataFrame, predicate: str = "intersects", **options: Any
-) -> Profile:
-    """Run the join that these arguments describe, and return what it did instead of its rows."""
-    return profile_join(_plan(left, right, predicate, **options)[0])
-
-
-def _plan(
-    left_df: DataFrame,
-    right_df: DataFrame,
-    predicate: str,
-    how: str = "inner",
-    keep_geometry: bool = False,
-    overlap: bool = False,
-    **given: Any,
-) -> tuple[Strategy, Fields]:
-    require_choice("how", how, JOIN_TYPES)
-    options = JoinOptions.of(predicate=predicate, **given)
-    left, right = resolve_sides(left_df, right_df, options)
-    overlaps = OVERLAP_COLUMNS if overlap else ()
-    if overlap and not (left.geo_type.crs and JOIN_TYPES[how].pairs):
+def _spatial_join(arguments: Mapping[str, Any]) -> tuple[SpatialJoin, Fields]:
+    require_choice("how", how := arguments["how"], JOIN_TYPES)
+    options = JoinOptions.among(arguments)
+    condition = JoinCondition.of(options)
+    left, right = resolve_sides(arguments["left"], arguments["right"], options)
+    overlaps = OVERLAP_COLUMNS if arguments["overlap"] else ()
+    if overlaps and not (left.crs and JOIN_TYPES[how].pairs):
         raise InputError(
             "overlap=True measures pairs in square metres, so it needs a known CRS, and a join "
             "other than semi or anti."
         )
     added = added_fields(dict.fromkeys(overlaps, T.DoubleType()), left)
-    taken = [*left.user_names, *(field.name for field in added.values())]
-    brought = right_fields(right, options, taken, keep_geometry)
+    taken = [*left.relation.user_names, *(field.name for field in added.values())]
+    brought = right_fields(right, options, taken, arguments["keep_geometry"])
     brought = brought if JOIN_TYPES[how].pairs else {}
-    left.use(values=left.table.names)
-    right.use(values=list(brought))
-    keep = JOIN_TYPES[how]
-    whole = (
-        side
-        for side, alone in zip(("left", "right"), keep[1:], strict=True)
-        if alone == "unmatched"
-    )
-    return plan_join(left, right, options, Goal(tuple(whole), overlaps=overlaps)), left_fields(
-        left
-    ) | brought | added
+    left, right = left.using(values=left.relation.names), right.using(values=list(brought))
+    node = SpatialJoin(left, right, condition, how, options, overlaps)
+    return node, left_fields(left) | brought | added
 
 
+@checked
 def tag(
     left: DataFrame,
     zones: DataFrame,
     *,
+    predicate: str = "intersects",
     order_by: OrderBy = None,
     fallback_distance: float | None = None,
+    distance: float | str | None = None,
+    unit: str | None = None,
+    columns: Names | None = None,
+    prefix: str | None = None,
     keep_geometry: bool = False,
-    **options: Any,
+    on: Names | None = None,
+    left_on: Names | None = None,
+    right_on: Names | None = None,
+    left_crs: Any = None,
+    right_crs: Any = None,
+    invalid: str = "repair",
+    strategy: str = "auto",
+    partitions: int | None = None,
+    mode: str = "auto",
+    grid: str | None = None,
+    resolution: int | None = None,
+    cell_size: float | None = None,
 ) -> DataFrame:
     """Give each left row the columns of exactly one zone, or nulls: rows out equal rows in.
 
-    A row on a border or in an overlap takes the first zone by `order_by`, and then by the zones'
-    own columns from left to right. A row in a gap takes the nearest zone within
-    `fallback_distance`, which needs `unit`. `options` are those of `join`, with `predicate`.
+    >>> sg.tag(trips, zones, columns=["zone"], prefix="pickup_")
+
+    Args:
+        order_by: Which zone a row on a border or in an overlap takes: the first by these names
+            or sort expressions, and then by the zones' own columns from left to right.
+        fallback_distance: A row in a gap takes the nearest zone within this, in `unit`.
+
+    The other options are those of `sg.join`.
     """
-    settings = JoinOptions.of(**options)
-    near = None
-    if fallback_distance is not None:
-        require_distance("fallback_distance", fallback_distance, settings.unit)
-        if settings.predicate == "dwithin" or settings.mode == "approximate":
+    options = JoinOptions.among(locals())
+    if fallback_distance is None:
+        condition = JoinCondition.of(options)._replace(first_only=True)
+    else:
+        require_distance("fallback_distance", fallback_distance, unit)
+        if predicate == "dwithin" or mode == "approximate":
             raise InputError('fallback_distance= cannot go with "dwithin" or mode="approximate".')
-        near = Proximity(Metric(settings.unit or ""), float(fallback_distance), k=1)
-    rows, right = resolve_sides(left, zones, settings)
-    brought = right_fields(right, settings, rows.user_names, keep_geometry)
-    rows.use(values=rows.table.names)
-    right.use(values=list(brought))
-    use_order(right, order_by)
-    strategy = plan_join(
-        rows, right, settings, Goal(("left",), index_right=True, first_only=True, near=near)
+        near = Proximity(Metric(unit or ""), float(fallback_distance), k=1)
+        condition = JoinCondition(predicate, near, first_only=True)
+    rows, right = resolve_sides(left, zones, options)
+    brought = right_fields(right, options, rows.relation.user_names, keep_geometry)
+    rows, right = rows.using(values=rows.relation.names), right.using(values=list(brought))
+    node = SpatialJoin(
+        rows, in_order(right, order_by), condition, "left", options, index_right=True
     )
-    return _result(strategy, JOIN_TYPES["left"], left_fields(rows) | brought)
+    return result_of(node, left_fields(rows) | brought)
 
 
+@checked
 def nearest(
     left: DataFrame,
     right: DataFrame | None = None,
@@ -187,87 +200,63 @@ def nearest(
     order_by: OrderBy = None,
     how: str = "left",
     closest_point: bool = False,
+    columns: Names | None = None,
+    prefix: str | None = None,
     keep_geometry: bool = False,
-    **options: Any,
+    on: Names | None = None,
+    left_on: Names | None = None,
+    right_on: Names | None = None,
+    left_crs: Any = None,
+    right_crs: Any = None,
+    invalid: str = "repair",
+    strategy: str = "auto",
+    partitions: int | None = None,
 ) -> DataFrame:
     """Return each left row with its `k` nearest right rows, and their `distance` and `rank`.
 
-    `unit` is "m" where the CRS is known, and must be stated with `max_distance`. `ties="first"`
-    settles equal distances as `tag` does; `ties="all"` keeps all that tie with the k-th. With no
-    `right`, a row's neighbours are the table's other rows. `closest_point` adds the nearest
-    place on each neighbour. `options` are those of `join`, less its predicate and modes.
+    >>> sg.nearest(trips, zones, k=3, max_distance=500, unit="m")
+
+    Args:
+        right: Without it, a row's neighbours are the table's other rows.
+        unit: "m" by default where the CRS is known. It must be stated with `max_distance`.
+        ties: "first" settles equal distances by `order_by`, as `sg.tag` does. "all" keeps all
+            that tie with the k-th.
+        how: "left" keeps a row that has no neighbour, and "inner" drops it.
+        closest_point: Adds the nearest place on each neighbour.
+
+    The other options are those of `sg.join`.
     """
+    given = dict(locals(), predicate="dwithin", distance=0, unit=unit or "crs")
     require_choice("how", how, ("left", "inner"))
     require_choice("ties", ties, ("first", "all"))
     if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= MOST_NEIGHBOURS:
         raise InputError(f"k={k!r} is not a count from 1 to {MOST_NEIGHBOURS:,}.")
     if max_distance is not None:
         require_distance("max_distance", max_distance, unit)
-    for name in options.keys() - set(_NEAREST_OPTIONS):
-        require_choice("sg.nearest's option", name, _NEAREST_OPTIONS)
     if right is None:
         require_frame(left, "the left side")
-        # Both sides must be the same rows, which only files are sure to give twice.
-        left = left if left in SOURCES else left.localCheckpoint()
-        options = {f"right_{n}": options.get(f"left_{n}") for n in ("on", "crs")} | options
-    settings = JoinOptions.of(predicate="dwithin", distance=0, unit=unit or "crs", **options)
-    rows, others = resolve_sides(left, left if right is None else right, settings)
+        # Both sides must be the same rows, which only a source is sure to give twice.
+        whole = relation_of(left)
+        if not is_repeatable(whole, whole.names):
+            left = made_from(left.localCheckpoint(), files_read(whole))
+        given |= {"right_on": right_on or left_on, "right_crs": right_crs or left_crs}
+    options = JoinOptions.among(given)
+    rows, others = resolve_sides(left, left if right is None else right, options)
+    same_row = zip(rows.relation.names, others.relation.names, strict=True) if right is None else ()
     near = Proximity(
-        Metric(unit or ("m" if rows.geo_type.crs else "crs")),
+        Metric(unit or ("m" if rows.crs else "crs")),
         math.inf if max_distance is None else float(max_distance),
         int(k),
         ties == "all",
-        tuple(zip(rows.table.names, others.table.names, strict=True)) if right is None else (),
+        tuple(same_row),
         closest_point,
     )
     measured = added_fields(measure_types(near), rows)
-    names = [field.name for field in measured.values()]
     if closest_point:
-        measured[CLOSEST] = GeometryType(rows.geo_type.crs, active=False, points=True).on(
-            measured[CLOSEST]
-        )
-    brought = right_fields(others, settings, [*rows.user_names, *names], keep_geometry)
-    rows.use(values=rows.table.names)
-    others.use(values=list(brought))
-    use_order(others, order_by)
-    goal = Goal(("left",) if how == "left" else (), index_right=True, near=near)
-    strategy = plan_join(rows, others, settings, goal)
-    return _result(strategy, JOIN_TYPES[how], left_fields(rows) | brought | measured)
-
-
-def aggregate(
-    features: DataFrame,
-    zones: DataFrame,
-    aggs: Mapping[str, Names] | None = None,
-    *,
-    by: Names | None = None,
-    weight: str | None = None,
-    **options: Any,
-) -> DataFrame:
-    """Return every zone with its columns and geometry, `count`, and `<column>_<function>`.
-
-    `aggs` maps feature columns to "sum", "mean", "min", "max" or "stddev", or to lists of them.
-    `by` adds feature columns to the grouping. A zone that nothing matches has a count of 0 and
-    null totals. `weight` ("area" or "length") shares out each feature's values by its part in
-    the zone. `options` are those of `join`, with `predicate`.
-    """
-    settings = JoinOptions.of(**options)
-    if weight is not None:
-        require_choice("weight", weight, WEIGHTS)
-    left, right = resolve_sides(features, zones, settings)
-    measures = resolve_measures(left, aggs, WEIGHTS.get(weight or ""))
-    groups = list(dict.fromkeys(left.find("by", by)))
-    totals = {COUNT: COUNT} | {measure.positional_name: measure.name for measure in measures}
-    grouped = [demoted(left.table.fields[name]) for name in groups]
-    names = avoid_clashes([field.name for field in grouped], list(totals.values()))
-    fields = right_fields(right, settings, [*names, *totals.values()], True, active=True)
-    left.use(values=list(dict.fromkeys([*groups, *(measure.column for measure in measures)])))
-    right.use(values=list(fields))
-    weights = tuple({measure.weight for measure in measures if measure.weight})
-    strategy = plan_join(
-        left, right, settings, Goal(("right",), index_right=True, overlaps=weights)
-    )
-    rows = aggregated_rows(strategy, groups, measures)
-    for column, name, field in zip(groups, names, grouped, strict=True):
-        fields[column] = T.StructField(name, field.dataType, metadata=field.metadata)
-    return restore(rows, fields, totals)
+        measured[CLOSEST] = GeometryType(rows.crs, active=False, points=True).on(measured[CLOSEST])
+    taken = [*rows.relation.user_names, *(field.name for field in measured.values())]
+    brought = right_fields(others, options, taken, keep_geometry)
+    rows, others = rows.using(values=rows.relation.names), others.using(values=list(brought))
+    condition = JoinCondition("dwithin", near)
+    node = SpatialJoin(rows, in_order(others, order_by), condition, how, options, index_right=True)
+    return result_of(node, left_fields(rows) | brought | measured)

@@ -11,58 +11,65 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparkgeo.api.cells import without_derived
+from sparkgeo.api.results import with_origins
+from sparkgeo.api.signatures import checked
+from sparkgeo.api.totals import resolve_measures
 from sparkgeo.batches import Batches
 from sparkgeo.errors import InputError, require_choice
 from sparkgeo.geometry.layer import shapely_to_wkb
 from sparkgeo.geometry.parts import of_dimension
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.matching.overlap import ERASER, PIECE
-from sparkgeo.operators.join import JOIN_TYPES
-from sparkgeo.plan.options import JoinOptions, Names
-from sparkgeo.plan.result_columns import Fields, restore
+from sparkgeo.plan.logical import JoinCondition, SpatialJoin
+from sparkgeo.plan.options import JoinOptions
 from sparkgeo.plan.side import Side
-from sparkgeo.planner.strategy import plan_join, resolve_sides
-from sparkgeo.planning.goal import Goal
+from sparkgeo.planner.looks import pinned
+from sparkgeo.planner.ordering import with_spark_column
+from sparkgeo.planner.sides import resolve_sides, side_of
+from sparkgeo.planner.strategy import plan_join
+from sparkgeo.schema.derived import without_derived
 from sparkgeo.schema.geometry_type import GeometryType, demoted
-from sparkgeo.schema.names import avoid_clashes, free_name
+from sparkgeo.schema.names import Names, avoid_clashes, free_name
+from sparkgeo.schema.types import Fields
+from sparkgeo.spark.columns import restore
 from sparkgeo.spark.feeds import computed
+from sparkgeo.stages.pipelines import frame
 from sparkgeo.stages.rows import joined_rows
-from sparkgeo.stages.totals import resolve_measures
 
-_OPTIONS = (
-    "left_on",
-    "right_on",
-    "left_crs",
-    "right_crs",
-    "invalid",
-    "strategy",
-    "partitions",
-    "on",
-)
+_ROW = "row_number"
 
 
+@checked
 def overlay(
-    left: DataFrame, right: DataFrame, how: str = "intersection", **options: Any
+    left: DataFrame,
+    right: DataFrame,
+    how: str = "intersection",
+    *,
+    on: Names | None = None,
+    left_on: Names | None = None,
+    right_on: Names | None = None,
+    left_crs: Any = None,
+    right_crs: Any = None,
+    invalid: str = "repair",
+    strategy: str = "auto",
+    partitions: int | None = None,
 ) -> DataFrame:
     """Cut the left geometries by the right ones, keeping the left's CRS and dimension.
 
+    >>> sg.overlay(zones, sg.dissolve(zones.limit(3)), "difference")
+
     "intersection" gives a row for each overlapping pair, with both sides' columns; names that
     clash gain `_1` and `_2`. "difference" gives what remains of each left row, if anything does.
+    The other options are those of `sg.join`.
     """
+    settings = JoinOptions.among(locals())
     require_choice("how", how, ("intersection", "difference"))
-    for name in options:
-        require_choice("sg.overlay's option", name, _OPTIONS)
-    settings = JoinOptions.of(**options)
     ours, theirs = resolve_sides(left, right, settings)
     if how == "difference":
         return _difference(ours, theirs, settings)
     fields = _attributes(ours), _attributes(theirs)
-    for side, own in zip((ours, theirs), fields, strict=True):
-        side.use(values=list(own))
-    rows = joined_rows(
-        plan_join(ours, theirs, settings, Goal(overlaps=(PIECE,))), JOIN_TYPES["inner"]
-    )
+    ours, theirs = ours.using(values=list(fields[0])), theirs.using(values=list(fields[1]))
+    rows = _pairs(ours, theirs, settings, PIECE)
     clashes = set.intersection(*({field.name.lower() for field in own.values()} for own in fields))
     wanted = {
         name: (field, field.name + suffix * (field.name.lower() in clashes))
@@ -79,26 +86,30 @@ def overlay(
     )
 
 
+def _pairs(ours: Side, theirs: Side, options: JoinOptions, measure: str) -> DataFrame:
+    join = SpatialJoin(ours, theirs, JoinCondition.of(options), "inner", options, (measure,))
+    return with_origins(joined_rows(planned := plan_join(join)), planned)
+
+
 def _attributes(side: Side) -> Fields:
-    fields = without_derived(side.table.fields, [])
+    fields = without_derived(side.relation.fields)
     return {name: demoted(field) for name, field in fields.items() if name != side.geometry_column}
 
 
 def _geometry_field(side: Side, others: Fields) -> T.StructField:
-    name = side.table.fields[side.geometry_column].name if side.geometry_column else "geometry"
+    name = side.relation.fields[side.geometry_column].name if side.geometry_column else "geometry"
     name = free_name(name, [field.name for field in others.values()])
     return GeometryType(side.geo_type.crs).on(T.StructField(name, T.BinaryType()))
 
 
 def _difference(ours: Side, theirs: Side, settings: JoinOptions) -> DataFrame:
-    table, geometry, fields = ours.table, ours.columns.geometry, _attributes(ours)
-    row_id = table.number_rows()
-    ours.use(values=[row_id])
-    pairs = joined_rows(
-        plan_join(ours, theirs, settings, Goal(overlaps=(ERASER,))), JOIN_TYPES["inner"]
-    )
-    erasers = pairs.groupBy(row_id).agg(F.collect_list(ERASER).alias(ERASER))
-    rows = table.frame([*fields, geometry, row_id]).join(erasers, row_id, "left")
+    geometry, fields = ours.columns.geometry, _attributes(ours)
+    numbered = with_spark_column(ours.relation, _ROW, F.monotonically_increasing_id(), T.LongType())
+    # No retry may change the numbers.
+    ours = ours.over(pinned(numbered, [_ROW])).using(values=[_ROW])
+    erasers = _pairs(ours, theirs, settings, ERASER).groupBy(_ROW)
+    rows = frame(ours.relation, [*fields, geometry, _ROW])
+    rows = rows.join(erasers.agg(F.collect_list(ERASER).alias(ERASER)), _ROW, "left")
     erase = partial(_erased, ours.columns.reader)
     rows, remains = computed(rows, [geometry, ERASER], erase, T.ArrayType(T.BinaryType()))
     rows = rows.select(*fields, F.explode(remains).alias(PIECE))
@@ -131,25 +142,28 @@ def _erased(reader: GeometryReader, batches: Batches) -> Iterator[pa.Array]:
         yield pa.ListArray.from_arrays(offsets, shapely_to_wkb(left[kept]))
 
 
+@checked
 def dissolve(
     df: DataFrame, by: Names | None = None, aggs: Mapping[str, Names] | None = None
 ) -> DataFrame:
     """Return the union of each group's geometries.
 
+    >>> sg.dissolve(zones, by="zone")
+
     `aggs` is as in `sg.aggregate`, but a column with one function keeps its name. Without it,
     each other column gives its first value that is not null.
     """
-    side = Side(df, "table", None, None, "repair")
-    table, geometry, attributes = side.table, side.columns.geometry, _attributes(side)
-    fields = {name: demoted(table.fields[name]) for name in side.find("by", by)}
+    side = side_of(df)
+    relation, geometry, attributes = side.relation, side.columns.geometry, _attributes(side)
+    fields = {name: demoted(relation.fields[name]) for name in side.find("by", by)}
     if geometry in fields:
         raise InputError("by= names the geometry itself. Group by other columns.")
     measures, others = resolve_measures(side, aggs), [n for n in attributes if n not in fields]
     totals = {name: F.first(name, ignorenulls=True) for name in others if aggs is None}
     totals |= {m.positional_name: F.expr(f"{m.function}({m.column})") for m in measures}
-    frame = table.frame(list(dict.fromkeys([*attributes, *fields, geometry])))
+    rows = frame(relation, list(dict.fromkeys([*attributes, *fields, geometry])))
     # With no key at all, Spark would make a group of no rows.
-    rows = frame.groupBy(*fields or [F.lit(True)]).agg(
+    rows = rows.groupBy(*fields or [F.lit(True)]).agg(
         F.collect_list(geometry).alias("members"), *(c.alias(n) for n, c in totals.items())
     )
 

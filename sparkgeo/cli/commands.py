@@ -7,10 +7,11 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkgeo.api import joins as api
-from sparkgeo.api.audit import audit
+from sparkgeo import api
+from sparkgeo.api.audits import audit
 from sparkgeo.api.cells import tessellate
-from sparkgeo.api.read import TABLE
+from sparkgeo.api.reading import TABLE
+from sparkgeo.api.writing import check_target, write
 from sparkgeo.cli.arguments import ONE_INPUT, parse_aggs, parse_box
 from sparkgeo.cli.catalog import save_as_table
 from sparkgeo.cli.inputs import Input, read_inputs, read_one
@@ -18,7 +19,6 @@ from sparkgeo.cli.report import RunReport
 from sparkgeo.cli.terminal import table_text
 from sparkgeo.errors import CheckFailedError
 from sparkgeo.plan.options import JoinOptions
-from sparkgeo.sinks.write import check_target, write
 
 _READ_OPTIONS = ("left_on", "right_on", "left_crs", "right_crs")
 _COMMAND_OPTIONS = (
@@ -111,7 +111,7 @@ def _unmatched(command: str, inputs: list[DataFrame], options: dict[str, Any]) -
 def _join_options(given: dict[str, Any]) -> dict[str, Any]:
     skipped = ("columns", "cell_size") if given["command"] in ONE_INPUT else _READ_OPTIONS
     options = _picked(given, *(f.name for f in fields(JoinOptions) if f.name not in skipped))
-    JoinOptions.of(**options)
+    JoinOptions(**options)
     options |= _picked(given, *_COMMAND_OPTIONS)
     return options | ({"aggs": parse_aggs(given["agg"])} if "agg" in given else {})
 

@@ -6,8 +6,8 @@ import numpy as np
 import shapely
 from pyspark.sql import SparkSession
 
-from sparkgeo.api.joins import aggregate
-from sparkgeo.api.read import read
+from sparkgeo.api.reading import read
+from sparkgeo.api.totals import aggregate
 from sparkgeo.arrays import Objects
 from sparkgeo.samples import CENTRE, write_city
 

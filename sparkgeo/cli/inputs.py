@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkgeo.api.read import read
+from sparkgeo.api.reading import read
 from sparkgeo.errors import InputError, MissingColumnError
-from sparkgeo.plan.options import as_names
+from sparkgeo.schema.names import as_names
 
 _GEOMETRY_OPTIONS = ("x", "y", "geometry", "crs")
 

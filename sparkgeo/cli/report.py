@@ -16,7 +16,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from sparkgeo.cli.inputs import Input
 from sparkgeo.errors import CheckFailedError, InputError, bad_input_message, first_line
 from sparkgeo.operators.audit import AUDIT_COUNTS, AuditRows
-from sparkgeo.plan.side import Side
+from sparkgeo.planner.sides import side_of
+from sparkgeo.stages.pipelines import run
 
 log = logging.getLogger("sparkgeo")
 
@@ -49,9 +50,9 @@ class RunReport(logging.Handler):
             )
 
     def count_input(self, name: str, given: Input, is_first: bool) -> None:
-        side = Side(given.df, "table", given.on, given.crs, "skip", as_chips=True)
+        side = side_of(given.df, "table", given.on, given.crs, "skip", as_chips=True)
         count = AuditRows(side.columns.geometry, side.geo_type.layout, (), {}, side.geo_type.crs)
-        found = side.table.map([count.geometry], count, from_arrow_schema(AUDIT_COUNTS))
+        found = run(side.relation, [count.geometry], count, from_arrow_schema(AUDIT_COUNTS))
         totals = found.agg(*map(F.sum, ("rows", "empty", "unreadable", "invalid"))).collect()[0]
         rows, empty, unreadable, invalid = (total or 0 for total in totals)
         self.facts.setdefault("rows_in", {})[name] = rows

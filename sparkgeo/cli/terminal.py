@@ -16,9 +16,10 @@ from pyspark.sql import types as T
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sparkgeo.plan.relation import Table
+from sparkgeo.planner.relations import relation_of
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.spark.session import is_connect, session
+from sparkgeo.stages.pipelines import frame
 
 log = logging.getLogger("sparkgeo")
 
@@ -28,7 +29,7 @@ _WORKER_REPORT = re.compile(r"^(Repaired|Skipped|Measured) (\d+) (.* in the .*)$
 
 def table_text(df: DataFrame, limit: int) -> str:
     """Return up to `limit` rows as aligned text, without their geometry."""
-    table = Table(df, "c")
+    table = relation_of(df)
     shown = {
         name: field for name, field in table.fields.items() if not GeometryType.of(field)
     } or table.fields
@@ -36,7 +37,7 @@ def table_text(df: DataFrame, limit: int) -> str:
         (F.hex(name) if field.dataType == T.BinaryType() else F.col(name).cast("string"))
         for name, field in shown.items()
     ]
-    rows = table.frame(list(shown)).limit(max(limit, 0) + 1).select(*cells).collect()
+    rows = frame(table, list(shown)).limit(max(limit, 0) + 1).select(*cells).collect()
     if len(rows) > limit:
         log.warning(
             "Only the first %d rows are printed. Raise --limit, or write them all with -o.", limit

@@ -16,7 +16,7 @@ from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import from_records, present
 from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, full_turn, same_crs, srid_of
 from sparkgeo.geometry.encodings import normalise
-from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
+from sparkgeo.geometry.layer import Layer, Points, box_sides, shapely_to_wkb
 from sparkgeo.geometry.longitudes import (
     has_jumps,
     in_one_piece,
@@ -27,7 +27,6 @@ from sparkgeo.geometry.longitudes import (
 )
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.wkb_types import row_types
-from sparkgeo.operators.derive import box_sides
 
 # The fields of the struct in which a geometry travels to Python; see `tagged`.
 _VALUE, _WITNESS = "sparkgeo_geometry", "sparkgeo_crs"

@@ -96,3 +96,12 @@ class Layer:
 
 def shapely_to_wkb(geometries: Objects) -> pa.Array:
     return pa.array(shapely.to_wkb(geometries, flavor="iso", byte_order=1), pa.binary())
+
+
+def box_sides(decoded: Points | Layer) -> list[Floats]:
+    """Return the four sides of each row's box, NaN if it is null, empty or not finite."""
+    if isinstance(decoded, Points):
+        sides, placed = [*decoded, *decoded], np.isfinite(decoded.x) & np.isfinite(decoded.y)
+    else:
+        sides, placed = list(decoded.shapes.box.T), decoded.shapes.kind != NOTHING
+    return sides if placed.all() else [np.where(placed, side, np.nan) for side in sides]

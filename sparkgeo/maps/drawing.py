@@ -51,6 +51,8 @@ def plot(
 ) -> Any:
     """Draw a table, coloured by `column`, or a partitioned plan's cells. Return Matplotlib axes.
 
+    >>> sg.plot(sg.aggregate(trips, zones), "count", title="Pickups")
+
     Over `max_rows` rows are binned in Spark first, and the map says so.
     """
     layer, pyplot = map_layer(source, column, max_rows), optional("matplotlib.pyplot")
@@ -99,7 +101,10 @@ def explore(
     tiles: str | None = "OpenStreetMap",
     max_rows: int = 20_000,
 ) -> Any:
-    """As `plot`, but return an interactive Folium map with the rows' values in tooltips."""
+    """As `plot`, but return an interactive Folium map with the rows' values in tooltips.
+
+    >>> sg.explore(zones, "zone").save("zones.html")
+    """
     folium, layer = optional("folium"), map_layer(source, column, max_rows)
     if layer.rows.crs is None:
         raise InputError("a web map needs to know the CRS. State it with crs=, or use sg.plot.")

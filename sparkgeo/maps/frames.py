@@ -8,17 +8,18 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkgeo.api.cells import is_box
-from sparkgeo.api.geometry_columns import with_geometry
+from sparkgeo.api.geometry import with_geometry
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import one_array
 from sparkgeo.geometry.crs import crs_text
 from sparkgeo.geometry.layer import shapely_to_wkb
-from sparkgeo.schema.geometry_type import GeometryType, is_derived
+from sparkgeo.planner.relations import with_label
+from sparkgeo.schema.derived import is_box, is_derived
+from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.sinks.storable import Storable
-from sparkgeo.sources.base import SOURCES, DriverTable, Source
 from sparkgeo.sources.pieces import frame_of_pieces
 from sparkgeo.spark.feeds import collect_arrow
+from sparkgeo.stages.pipelines import frame
 
 
 def optional(module: str) -> Any:
@@ -35,7 +36,10 @@ def with_marked_geometry(df: DataFrame) -> DataFrame:
 
 
 def to_geopandas(df: DataFrame) -> Any:
-    """Collect a DataFrame as a GeoDataFrame, with each geometry column's CRS."""
+    """Collect a DataFrame as a GeoDataFrame, with each geometry column's CRS.
+
+    >>> sg.to_geopandas(zones).total_bounds
+    """
     geopandas, rows = optional("geopandas"), Storable(with_marked_geometry(df))
     fields = {
         name: field
@@ -43,7 +47,7 @@ def to_geopandas(df: DataFrame) -> Any:
         if not is_derived(field) or not is_box(field)
     }
     names = [rows.readable[name] for name in fields]
-    table = collect_arrow(rows.table.frame(names), rows.table.schema(names))
+    table = collect_arrow(frame(rows.relation, names), rows.relation.schema(names))
     table = table.rename_columns([field.name for field in fields.values()])
     # With a null among them, pandas would round whole numbers such as H3 cells to doubles.
     plain = table.drop_columns(list(rows.geo_types)).to_pandas(integer_object_nulls=True)
@@ -77,7 +81,10 @@ def _arrow_values(column: Any) -> pa.Array:
 
 
 def from_geopandas(spark: SparkSession, frame: Any) -> DataFrame:
-    """Return a GeoDataFrame as a DataFrame. Its index is kept if it has a name."""
+    """Return a GeoDataFrame as a DataFrame. Its index is kept if it has a name.
+
+    >>> sg.from_geopandas(spark, sg.to_geopandas(zones))
+    """
     if getattr(frame, "active_geometry_name", None) is None:
         raise InputError(f"a {type(frame).__name__} with no geometry column is not a GeoDataFrame.")
     names = [*map(str, filter(None, frame.index.names)), *map(str, frame.columns)]
@@ -101,6 +108,4 @@ def from_geopandas(spark: SparkSession, frame: Any) -> DataFrame:
     opened = frame_of_pieces(
         spark, [lambda: iter(table.to_batches())], table.schema, geo_types, True
     )
-    assert isinstance(opened.storage, DriverTable)
-    SOURCES[opened.df] = Source(opened.storage, tuple(table.column_names))
-    return opened.df
+    return with_label(opened)

@@ -15,6 +15,7 @@ from sparkgeo.maps.frames import optional, to_geopandas, with_marked_geometry
 from sparkgeo.plan.explain import Plan
 from sparkgeo.plan.profile import Profile
 from sparkgeo.plan.side import Side
+from sparkgeo.planner.sides import side_of
 from sparkgeo.schema.names import position_of
 from sparkgeo.schema.types import quoted
 
@@ -35,7 +36,7 @@ def map_layer(source: DataFrame | Plan | Profile, column: str | None, max_rows: 
     if isinstance(source, Plan | Profile):
         return _partitions(source if isinstance(source, Plan) else source.plan)
     df = with_marked_geometry(source)
-    side = Side(df, "table", None, None, "repair", as_chips=True)
+    side = side_of(df, as_chips=True)
     if column is None and side.geo_type.chips and "is_core" in df.columns:
         df = df.withColumn("cell kind", F.when(F.col("is_core"), "core").otherwise("border"))
         df, column = df.drop("original"), "cell kind"
@@ -55,7 +56,7 @@ def map_layer(source: DataFrame | Plan | Profile, column: str | None, max_rows: 
 
 
 def _bins(df: DataFrame, side: Side, field: T.StructField | None) -> MapLayer:
-    geometry = F.col(quoted(side.table.fields[side.geometry_column or ""].name))
+    geometry = F.col(quoted(side.relation.fields[side.geometry_column or ""].name))
     x, y = (
         (low(geometry) + high(geometry)) / 2
         for low, high in ((st.ST_XMin, st.ST_XMax), (st.ST_YMin, st.ST_YMax))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from sparkgeo.arrays import Floats, Integers
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import floats, present
-from sparkgeo.geometry.layer import Layer, Points
+from sparkgeo.geometry.layer import Layer, Points, box_sides
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.kernels.box_tree import RTree, hilbert_order, tree_over
 from sparkgeo.kernels.disc_grid import DiscGrid, build_disc_grid, find_discs
@@ -28,7 +28,6 @@ from sparkgeo.kernels.shapes import NOTHING, POINT
 from sparkgeo.kernels.solids import Solids
 from sparkgeo.matching.columns import Columns
 from sparkgeo.matching.groups import Groups, number_rows, rows_alike
-from sparkgeo.operators.derive import box_sides
 
 log = logging.getLogger("sparkgeo")
 

@@ -17,6 +17,7 @@ from sparkgeo.grids.base import Grid
 from sparkgeo.kernels.neighbours import Need
 from sparkgeo.kernels.shapes import AREA, POINT
 from sparkgeo.matching.columns import Columns
+from sparkgeo.matching.crowds import CrowdMatcher
 from sparkgeo.matching.groups import equal_values
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.indexing import IndexedRows, index_rows
@@ -24,7 +25,6 @@ from sparkgeo.matching.matcher import Matcher, MatchRule, require_kind
 from sparkgeo.matching.overlap import Overlaps
 from sparkgeo.matching.pairs import Pairs
 from sparkgeo.matching.proximity import NearIndex, NearSearch, Proximity
-from sparkgeo.operators.crowds import CrowdMatcher
 
 
 @dataclass(frozen=True)

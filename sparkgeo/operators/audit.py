@@ -11,11 +11,11 @@ from sparkgeo.arrays import Flags
 from sparkgeo.batches import Batches
 from sparkgeo.geometry.buffers import floats, present
 from sparkgeo.geometry.crs import full_turn
-from sparkgeo.geometry.layer import Layer, Points
+from sparkgeo.geometry.layer import Layer, Points, box_sides
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.grids.base import NO_CELL, Grid
 from sparkgeo.kernels.shapes import POINT
-from sparkgeo.operators.derive import box_sides, cover_lists
+from sparkgeo.operators.derive import cover_lists
 
 AUDIT_COUNTS = pa.schema(
     dict.fromkeys(

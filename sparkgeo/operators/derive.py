@@ -1,32 +1,24 @@
 """The columns that are derived from a geometry column: its boxes and its cells."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from sparkgeo.arrays import Flags, Floats
+from sparkgeo.arrays import Flags
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import present
 from sparkgeo.geometry.crs import full_turn
-from sparkgeo.geometry.layer import Layer, Points
+from sparkgeo.geometry.layer import Layer, Points, box_sides
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.reprojection import move_layer
 from sparkgeo.grids.base import NO_CELL, Grid
 from sparkgeo.grids.cover import whole_cover
-from sparkgeo.kernels.shapes import NOTHING, POINT
+from sparkgeo.kernels.shapes import POINT
+from sparkgeo.schema.derived import BOX_SIDES
 
-BOX_SIDES = ("xmin", "ymin", "xmax", "ymax")
 BOX_TYPE = pa.struct([(side, pa.float64()) for side in BOX_SIDES])
-
-
-def box_sides(decoded: Points | Layer) -> list[Floats]:
-    """Return the four sides of each row's box, NaN if it is null, empty or not finite."""
-    if isinstance(decoded, Points):
-        sides, placed = [*decoded, *decoded], np.isfinite(decoded.x) & np.isfinite(decoded.y)
-    else:
-        sides, placed = list(decoded.shapes.box.T), decoded.shapes.kind != NOTHING
-    return sides if placed.all() else [np.where(placed, side, np.nan) for side in sides]
 
 
 @dataclass(frozen=True)
@@ -70,3 +62,25 @@ def cover_lists(layer: Layer, grid: Grid, has_value: Flags) -> pa.Array:
     cover = whole_cover(move_layer(layer, grid.crs, grid.plane), grid)
     offsets = pa.array(np.searchsorted(cover.rows, np.arange(len(layer) + 1)), pa.int32())
     return pa.ListArray.from_arrays(offsets, cover.cells, mask=pa.array(~has_value))
+
+
+def require_unchanged(
+    batch: pa.RecordBatch, claimed: Mapping[str, str], derive: Derive, derived: list[pa.Array]
+) -> None:
+    """A derived column may take the place of a user's only if it has the same values."""
+    for column, name in claimed.items():
+        ours, theirs = derived[derive.schema.names.index(name)], batch[column]
+        if name == derive.box_name:
+            a, b = (
+                np.array([side.to_numpy(zero_copy_only=False) for side in each.flatten()], float)
+                for each in (ours, theirs)
+            )
+            same = theirs.type.names == ours.type.names and np.array_equal(a, b, equal_nan=True)
+        else:
+            same = pa.types.is_nested(ours.type) == pa.types.is_nested(theirs.type)
+            same = same and ours.equals(theirs.cast(ours.type))
+        if not same:
+            raise InputError(
+                f"column {name!r} would be replaced by the one that is derived from the geometry, "
+                "and their values differ. Rename it to keep it, or drop it."
+            )

@@ -22,8 +22,6 @@ from sparkgeo.matching.search import Copies, Search
 # A row that several tasks see cannot be settled by one. Its home task emits it under KEY, and
 # each task in which it matched emits a row with the same KEY, MATCHED set and no values.
 KEY, MATCHED = "key", "matched"
-# A broadcast row's position, for Spark to fetch its columns by.
-INDEXED_ROW = "indexed_row"
 
 LoneRows = Literal["matched", "unmatched"] | None
 
@@ -69,6 +67,8 @@ class Values:
         self.widest = int(self.sizes.max())
 
     def take(self, rows: Integers) -> dict[str, pa.Array]:
+        if len(rows) == len(self.sizes) - 1 and np.array_equal(rows, np.arange(len(rows))):
+            return self.columns  # as in every tag
         positions = _positions(rows)
         return {name: column.take(positions) for name, column in self.columns.items()}
 
@@ -77,6 +77,8 @@ class Values:
 class JoinRows:
     keep: JoinType
     schema: pa.Schema
+    # A column of the indexed rows' positions, for Spark to fetch their values by.
+    position: str | None = None
 
     def __call__(self, search: Search, batches: Batches) -> Batches:
         keep, query = self.keep, search.query
@@ -132,8 +134,8 @@ class JoinRows:
             columns = {name: array[part] for name, array in more.items()}
             for values, rows in sides:
                 columns |= values.take(rows[part])
-            if INDEXED_ROW in self.schema.names and sides[1:]:
-                columns[INDEXED_ROW] = _positions(sides[1][1][part])
+            if self.position and self.position in self.schema.names and sides[1:]:
+                columns[self.position] = _positions(sides[1][1][part])
             yield assemble(self.schema, part.stop - part.start, columns)
 
 

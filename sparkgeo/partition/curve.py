@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkgeo.arrays import Floats, Integers
-from sparkgeo.geometry.layer import Layer, Points
+from sparkgeo.geometry.layer import Layer, Points, box_sides
 from sparkgeo.kernels.box_tree import MOST_CURVE_BITS, hilbert_keys
-from sparkgeo.operators.derive import box_sides
 
 STEPS_PER_TASK = 32
 

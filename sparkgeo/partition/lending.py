@@ -21,11 +21,11 @@ from sparkgeo.matching.indexing import IndexedRows, index_rows
 from sparkgeo.matching.pairs import Pairs, runs_met
 from sparkgeo.matching.proximity import NearSearch, Oddities, Proximity, ranks
 from sparkgeo.matching.search import Query, Search
-from sparkgeo.operators.derive import BOX_SIDES
 from sparkgeo.partition.blocks import BlockWriter, block_schema, read_blocks, salted
 from sparkgeo.partition.curve import LAST_KEY, STEPS_PER_TASK, Steps
 from sparkgeo.partition.survey import folder_hashes
 from sparkgeo.partition.tasks import two_sides
+from sparkgeo.schema.derived import BOX_SIDES
 
 STEP_BOXES = pa.schema({"step": pa.int64(), **dict.fromkeys(BOX_SIDES, pa.float64())})
 _HOME = "home"

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from sparkgeo.arrays import Integers
 from sparkgeo.batches import Batches, assemble, total_row_sizes
+from sparkgeo.geometry.layer import box_sides
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.wkb_types import types_in
-from sparkgeo.operators.derive import box_sides
 from sparkgeo.partition.folders import folders_of
 
 # A sampled row stands for `bytes`. Each task adds one row that has only `rows` and `types`.

@@ -41,6 +41,9 @@ class Plan(Report):
     routing: str | None = None
     stored_cells: str | None = None
     skipped: str | None = None
+    # Where each side's rows are read, and what is pushed down to there.
+    left: str | None = None
+    right: str | None = None
     # For `sg.plot`: the cells that route a partitioned join, and their CRS.
     cells: CellMap | None = field(default=None, compare=False)
     plane: str | None = None
@@ -49,6 +52,8 @@ class Plan(Report):
         return {
             "strategy": f"{self.strategy}, indexing the {self.indexed_side} side",
             "why": self.reason,
+            "left": self.left,
+            "right": self.right,
             "partitions": self.partitions and f"{self.partitions}, over {self.routing}",
             "mode": self.mode,
             "grid": self.grid,

@@ -1,17 +1,17 @@
 """The options that joins, tags and aggregates share, checked before any work starts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
-from sparkgeo.errors import InputError, require_choice, suggest
-from sparkgeo.geometry.metric import UNITS, Metric
+from sparkgeo.errors import InputError, require_choice
+from sparkgeo.geometry.metric import UNITS
 from sparkgeo.grids.choice import require_cell_size, require_resolution
 from sparkgeo.matching.predicates import PUBLIC_PREDICATES
-from sparkgeo.matching.proximity import Proximity
+from sparkgeo.schema.names import Names
 
 CHOICES = {
     "predicate": PUBLIC_PREDICATES,
@@ -23,15 +23,6 @@ CHOICES = {
 }
 MOST_PARTITIONS = 200_000
 FUNCTIONS = ("sum", "mean", "min", "max", "stddev")
-
-Names = str | Sequence[str]
-
-
-def as_names(argument: str, given: Names | None) -> list[str]:
-    names = [given] if isinstance(given, str) else [] if given is None else given
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise InputError(f"{argument} takes a name or a list of names, not {given!r}.")
-    return list(names)
 
 
 def require_distance(argument: str, given: Any, unit: str | None) -> None:
@@ -70,11 +61,9 @@ class JoinOptions:
     prefix: str | None = None
 
     @classmethod
-    def of(cls, **given: Any) -> "JoinOptions":
-        known = [field.name for field in fields(cls)]
-        for name in given.keys() - known:
-            raise InputError(f"there is no option {name!r}. {suggest(name, known)}")
-        return cls(**given)
+    def among(cls, arguments: Mapping[str, Any]) -> "JoinOptions":
+        """Pick the options out of a call's arguments."""
+        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -129,11 +118,3 @@ class JoinOptions:
         named = self.grid_name == "h3" or self.cell_size is not None
         fixed = self.mode == "approximate" or (self.mode == "hybrid" and named)
         return fixed and self.predicate != "dwithin"
-
-    @property
-    def proximity(self) -> Proximity | None:
-        if self.distance is None or self.unit is None:
-            return None
-        return Proximity(
-            Metric(self.unit), 0 if isinstance(self.distance, str) else float(self.distance)
-        )

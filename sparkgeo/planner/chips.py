@@ -10,7 +10,8 @@ from sparkgeo.errors import InputError
 from sparkgeo.grids.base import Grid
 from sparkgeo.grids.choice import grid_of_column
 from sparkgeo.operators.tessellate import ORIGINAL, TESSELLATION
-from sparkgeo.schema.geometry_type import GeometryType, is_derived
+from sparkgeo.schema.derived import without_derived
+from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.schema.names import free_name
 from sparkgeo.schema.types import quoted
 
@@ -38,8 +39,8 @@ def originals(df: DataFrame) -> tuple[DataFrame, Grid | None]:
             "and clipped chips would give wrong rows. Filter it only by its other columns, or "
             f"name {chip!r} as the geometry (left_on= or right_on=) to test the chips as they are."
         )
-    own = {*TESSELLATION.names, chip}
-    kept = [field.name for field in df.schema if field.name not in own and not is_derived(field)]
+    mine = without_derived({field.name: field for field in df.schema})
+    kept = [name for name in mine if name not in {*TESSELLATION.names, chip}]
     field = replace(geo_type, chips=None).on(
         T.StructField(free_name("geometry", kept), T.BinaryType())
     )

@@ -1,6 +1,8 @@
 """The rules for two sides whose coordinate systems differ or are unknown."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +12,13 @@ from sparkgeo.geometry.crs import LON_LAT, describe, horizontal, same_crs
 from sparkgeo.geometry.datums import require_known_shift, require_surface, transformer
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.metric import Metric, is_off_globe
+from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.kernels.shapes import NOTHING, extent
 
 log = logging.getLogger("sparkgeo")
+
+# Adds up a count over all of a side's geometries.
+Tally = Callable[[Callable[[Layer], Integers]], Integers]
 
 
 def require_comparable(left_crs: str | None, right_crs: str | None) -> None:
@@ -107,3 +113,10 @@ def misplacement(rows: int, off: int, swapped: int) -> str | None:
             "crs= where it is read or in sg.with_geometry."
         )
     return None
+
+
+def require_lon_lat(reader: GeometryReader, first: Callable[[], Layer], tally: Tally) -> None:
+    """A sorted table may begin with its strays, so only a count of every row can refuse it."""
+    count = partial(count_misplaced, turn=reader.turn)
+    if reader.turn and misplacement(*count(first())) and (problem := misplacement(*tally(count))):
+        raise InputError(f"{reader.label} {problem}")

@@ -1,4 +1,4 @@
-"""Sizing and sampling a side that is too large to collect."""
+"""Sizing and sampling the sides of a join."""
 
 from typing import NamedTuple
 
@@ -7,17 +7,57 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from sparkgeo.expr.tree import references
 from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.reprojection import move_points
 from sparkgeo.partition.packing import Sample
 from sparkgeo.partition.sampling import ROW_OVERHEAD, SAMPLE, SampleRows
 from sparkgeo.plan.side import Side
+from sparkgeo.planner.looks import row_size
 from sparkgeo.planner.sizes import Size
 from sparkgeo.spark.feeds import collect_arrow, map_batches
+from sparkgeo.spark.session import BROADCAST_LIMIT
+from sparkgeo.stages.pipelines import frame, is_repeatable, pipeline, run, source_at_hand
 
 # With 400 rows a partition, a partition's work is known to about 5%.
 _ROWS_PER_PARTITION = 400
 _FEWEST_ROWS, _MOST_ROWS = 10_000, 2_000_000
+# No polygon's WKB is this short, and no point's is longer.
+_POINT_BYTES = 48
+
+
+def holds_points(side: Side) -> bool | None:
+    """Return the best guess that needs no job. It affects only speed."""
+    source, geometry = side.stored_geometry or (None, None)
+    if side.geo_type.points is None and source and geometry and source.is_sized:
+        return source.size(references([geometry])) < _POINT_BYTES * source.rows
+    return side.geo_type.points
+
+
+def stored_size(side: Side) -> Size | None:
+    """Return the size of what tasks would read, which a filter may then make less."""
+    planned = pipeline(side.relation, side.columns.names)
+    if not (source := source_at_hand(planned)):
+        return None
+    shapes = references([side.stored_geometry[1]]) if side.stored_geometry else []
+    points = bool(holds_points(side))
+    size = Size(source.rows, source.size(list(planned.types)), source.size(shapes), points)
+    return None if planned.conditions and size.indexed_bytes > BROADCAST_LIMIT else size
+
+
+def measure(side: Side, most_rows: int | None) -> Size:
+    """Take the size from the files, or run a job over at most so many rows."""
+    if size := stored_size(side):
+        return size
+    relation, geometry = side.relation, [side.columns.geometry]
+    sized = relation.adding(
+        whole=row_size(relation, side.columns.names), shape=row_size(relation, geometry)
+    )
+    sizes = frame(sized, ["whole", "shape"])
+    sizes = sizes if most_rows is None else sizes.limit(most_rows)
+    totals = sizes.selectExpr("count(*)", "sum(whole)", "sum(shape)").collect()[0]
+    rows, whole, shapes = (value or 0 for value in totals)
+    return Size(rows, whole, shapes, shapes < _POINT_BYTES * rows, rows != most_rows)
 
 
 class SideSample(NamedTuple):
@@ -46,19 +86,16 @@ def sample_sides(sizes: dict[Side, Size], partitions: int) -> dict[Side, SideSam
     )
     both = collect_arrow(first.union(second), SAMPLE.append(pa.field("side", pa.string())))
     return {
-        side: SideSample(both.filter(both["side"].to_numpy() == side.name), size, side.geo_type.crs)
+        side: SideSample(both.filter(both["side"].to_numpy() == side.name), size, side.crs)
         for side, size in sizes.items()
     }
 
 
 def _sampled(side: Side, size: Size, rows: int) -> DataFrame:
-    geometry, output = side.columns.geometry, from_arrow_schema(SAMPLE)
+    relation, geometry, output = side.relation, side.columns.geometry, from_arrow_schema(SAMPLE)
     step = max((size.geometry_bytes + ROW_OVERHEAD * size.rows) / rows, 1)
-    if side.table.in_files([geometry]):
-        return side.table.map(
-            [geometry], SampleRows(side.columns.reader, step, drawn=False), output
-        )
-    drawn = side.table.frame([geometry]).where(
-        F.rand(0) * step < side.table.row_size([geometry]) + ROW_OVERHEAD
-    )
+    if is_repeatable(relation, [geometry]):
+        return run(relation, [geometry], SampleRows(side.columns.reader, step, False), output)
+    sized = frame(relation.adding(size=row_size(relation, [geometry])), [geometry, "size"])
+    drawn = sized.where(F.rand(0) * step < F.col("size") + ROW_OVERHEAD).select(geometry)
     return map_batches(drawn, SampleRows(side.columns.reader, step, drawn=True), output)

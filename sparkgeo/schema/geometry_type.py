@@ -3,17 +3,16 @@
 import re
 from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark.sql import types as T
 
-from sparkgeo.errors import InputError
+from sparkgeo.errors import InputError, MissingColumnError
 from sparkgeo.geometry.crs import LON_LAT, crs_of_srid
 from sparkgeo.geometry.encodings import GEOARROW_DEPTHS
-from sparkgeo.plan.options import Names, as_names
-from sparkgeo.schema.names import position_of
+from sparkgeo.schema.names import Names, as_names, position_of
 
-_KEY, _DERIVED_KEY = "sparkgeo", "sparkgeo_derived"
+_KEY = "sparkgeo"
 _GEOMETRY_NAMES = ("geometry", "geom", "the_geom", "wkb_geometry", "shape", "wkb", "wkt", "geojson")
 _LONGITUDE = re.compile("longitude|long|lng|lon")
 
@@ -50,18 +49,6 @@ def demoted(field: T.StructField) -> T.StructField:
     return replace(geo_type, active=False, computed=None).on(field) if geo_type else field
 
 
-def as_derived(field: T.StructField) -> T.StructField:
-    """Label a box or cell column as sparkgeo's own, for as long as it keeps its name."""
-    return T.StructField(
-        field.name, field.dataType, True, field.metadata | {_DERIVED_KEY: field.name}
-    )
-
-
-def is_derived(field: T.StructField) -> bool:
-    """This says nothing of whether the column still fits the geometry; see trust.py."""
-    return field.metadata.get(_DERIVED_KEY) == field.name
-
-
 def require_straight_edges(geo_type: GeometryType, name: str) -> None:
     if geo_type.spherical and not geo_type.points:
         raise InputError(
@@ -70,17 +57,42 @@ def require_straight_edges(geo_type: GeometryType, name: str) -> None:
         )
 
 
+class Located(NamedTuple):
+    """The column at `position`, or the field within it to which `path` leads."""
+
+    position: int
+    field: T.StructField
+    path: tuple[str, ...] = ()
+
+
 def find_geometry(
     schema: T.StructType, given: Names | None, owner: str, remedy: str
-) -> tuple[list[int], GeometryType]:
-    """Return the position of the geometry column, or those of x and y, and what is known of it."""
+) -> tuple[list[Located], GeometryType]:
+    """Return the geometry column, or x and y, and what is known of it."""
     names = as_names(f"the geometry of {owner}", given)
     if given is not None and len(names) not in (1, 2):
         raise InputError(f"the geometry of {owner} is one column or an (x, y) pair, not {given!r}.")
-    positions = [position_of(name, schema.names, owner) for name in names]
-    positions = positions or _only_reading(schema, owner, remedy)
-    fields = [schema.fields[position] for position in positions]
-    return positions, _describe_pair(*fields) if len(fields) == 2 else describe_column(*fields)
+    found = [_locate(name, schema, owner) for name in names]
+    found = found or [Located(at, schema[at]) for at in _only_reading(schema, owner, remedy)]
+    fields = [each.field for each in found]
+    return found, _describe_pair(*fields) if len(fields) == 2 else describe_column(*fields)
+
+
+def _locate(name: str, schema: T.StructType, owner: str) -> Located:
+    """A dot leads into a struct, unless it is part of a column's own name."""
+    try:
+        return Located(at := position_of(name, schema.names, owner), schema[at])
+    except MissingColumnError:
+        outer, _, inner = name.partition(".")
+        if not inner or outer.lower() not in map(str.lower, schema.names):
+            raise
+    at = position_of(outer, schema.names, owner)
+    if not isinstance(struct := schema[at].dataType, T.StructType):
+        raise MissingColumnError(
+            f"column {outer!r} of {owner} is no struct, so it has no {inner!r}."
+        )
+    found = _locate(inner, struct, f"column {outer!r} of {owner}")
+    return Located(at, found.field, (struct.names[found.position], *found.path))
 
 
 def _only_reading(schema: T.StructType, owner: str, remedy: str) -> list[int]:

@@ -4,6 +4,15 @@ from collections.abc import Sequence
 
 from sparkgeo.errors import InputError, MissingColumnError, suggest
 
+Names = str | Sequence[str]
+
+
+def as_names(argument: str, given: Names | None) -> list[str]:
+    names = [given] if isinstance(given, str) else [] if given is None else given
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{argument} takes a name or a list of names, not {given!r}.")
+    return list(names)
+
 
 def position_of(name: str, names: Sequence[str], owner: str) -> int:
     """Find a column as Spark would, ignoring case unless that is ambiguous."""

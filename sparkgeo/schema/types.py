@@ -1,14 +1,16 @@
-"""The one wrapper that gets any Spark column through Arrow and back unchanged."""
+"""The types in which any Spark column gets through Arrow and back unchanged."""
 
 from inspect import signature
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import Column
-from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.pandas.types import to_arrow_schema, to_arrow_type
 
+# A result's columns, by the names under which they travel.
+Fields = dict[str, T.StructField]
+
+XY_TYPE = T.StructType([T.StructField(axis, T.DoubleType()) for axis in "xy"])
 # Newer versions of PySpark must be told the time zone, and older ones assume it.
 _IN_UTC: dict[str, Any] = (
     {"timezone": "UTC"} if "timezone" in signature(to_arrow_schema).parameters else {}
@@ -53,22 +55,13 @@ def portable_type(kind: T.DataType) -> T.DataType:
     return kind
 
 
-def wrap(name: str, kind: T.DataType) -> Column | str:
-    portable = portable_type(kind)
-    return name if portable == kind else F.col(name).cast(portable).alias(name)
-
-
-def unwrap(name: str, field: T.StructField) -> Column:
-    """Return the column `name` with the field's own name, type and metadata."""
-    column = F.col(name)
-    if portable_type(field.dataType) != field.dataType:
-        column = column.cast(field.dataType)
-    return column.alias(field.name, metadata=field.metadata)
-
-
 def arrow_schema(schema: T.StructType) -> pa.Schema:
     """Return the Arrow types in which Spark exchanges these columns, all nullable."""
     return pa.schema([(field.name, field.type) for field in to_arrow_schema(schema, **_IN_UTC)])
+
+
+def arrow_type(kind: T.DataType) -> pa.DataType:
+    return to_arrow_type(portable_type(kind), **_IN_UTC)
 
 
 def spark_schema(types: dict[str, T.DataType]) -> T.StructType:

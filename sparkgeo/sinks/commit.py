@@ -11,81 +11,34 @@ import fcntl
 import json
 import os
 import re
-import time
 import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
-import pyarrow.fs
-
-from sparkgeo.errors import InputError, StoreError, TableChangedError, is_store_fault, one_line
+from sparkgeo.errors import InputError, StoreError, is_store_fault, one_line
 from sparkgeo.sinks.part_files import EMPTY_PART
+from sparkgeo.sources.journal import FOLDERS, JOURNAL, PART, journalled
 from sparkgeo.sources.location import Location
 
-JOURNAL = "_sparkgeo_journal"
 _STAGING = "_sparkgeo_staging_"
-_FOLDERS = r"(?:[^/=]+=[^/]*/)*"
-_PART = re.compile(rf"{_FOLDERS}part-[^/]*\.parquet")
 _HARMLESS = re.compile(
-    rf"{_FOLDERS}(?:_SUCCESS|\.[^/]*\.crc|\.DS_Store)|{JOURNAL}[^/]*|{_STAGING}.*"
+    rf"{FOLDERS}(?:_SUCCESS|\.[^/]*\.crc|\.DS_Store)|{JOURNAL}[^/]*|{_STAGING}.*"
 )
 _THREADS = 16
-_LISTING_ATTEMPTS = 10
-
-
-def journalled(filesystem: pyarrow.fs.FileSystem, folder: str) -> set[str]:
-    """Return the files that lie in a table's folder without being part of it."""
-    try:
-        with filesystem.open_input_stream(f"{folder}/{JOURNAL}") as stream:
-            return set(filter(_PART.fullmatch, json.loads(stream.read())))
-    except (FileNotFoundError, NotADirectoryError):
-        return set()
-
-
-def committed(
-    filesystem: pyarrow.fs.FileSystem, files: Collection[str], relist: Callable[[], Collection[str]]
-) -> list[str]:
-    """Return those of a listing's full paths that made up their tables at one moment.
-
-    A listing takes time, so it may hold half of a commit whose journal has since gone. Part files
-    never return once deleted, so it is whole if one made after the journal was read agrees.
-    """
-    for attempt in range(_LISTING_ATTEMPTS):
-        if not (roots := _possible_roots(files)):
-            return sorted(files)
-        journals = filesystem.get_file_info([f"{root}/{JOURNAL}" for root in roots])
-        found = (root for root, info in zip(roots, journals, strict=True) if info.is_file)
-        ignored = {f"{root}/{name}" for root in found for name in journalled(filesystem, root)}
-        before, files = set(files) - ignored, relist()
-        if before == set(files) - ignored:
-            return sorted(before)
-        time.sleep(0.05 * attempt)
-    raise TableChangedError(f"the files in {min(roots)} keep changing. Try again later.")
-
-
-def _possible_roots(files: Collection[str]) -> list[str]:
-    """Return the folders whose journals could name these files."""
-    folders = {file.rpartition("/")[0] for file in files if "/part-" in file}
-    roots: set[str] = set()
-    while folders:
-        roots |= folders
-        splits = (folder.rpartition("/") for folder in folders)
-        folders = {parent for parent, _, name in splits if "=" in name}
-    return list(roots)
 
 
 def table_files(table: Location) -> list[str]:
     """Return a table's committed files, and refuse a folder that holds anything else."""
     files = [] if table.is_file else [n for n, info in table.entries().items() if info.is_file]
-    strays = [name for name in files if not (_PART.fullmatch(name) or _HARMLESS.fullmatch(name))]
+    strays = [name for name in files if not (PART.fullmatch(name) or _HARMLESS.fullmatch(name))]
     if table.is_file or strays:
         raise InputError(
             f"{table.label} already exists and is not a folder of Parquet part files"
             f"{f' (it holds {strays[0]})' if strays else ''}, so it will not be overwritten or "
             "added to. Remove it yourself, or choose another path."
         )
-    return sorted(set(filter(_PART.fullmatch, files)) - journalled(table.filesystem, table.path))
+    return sorted(set(filter(PART.fullmatch, files)) - journalled(table.filesystem, table.path))
 
 
 @contextlib.contextmanager

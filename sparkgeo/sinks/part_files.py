@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from sparkgeo.api.cells import require_unchanged
 from sparkgeo.arrays import Integers
 from sparkgeo.batches import Batches, bounded_slices, total_row_sizes
 from sparkgeo.errors import InputError, blaming_the_store
 from sparkgeo.geometry.native import Native
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.wkb_types import types_in
-from sparkgeo.operators.derive import BOX_SIDES, Derive
+from sparkgeo.operators.derive import Derive, require_unchanged
+from sparkgeo.schema.derived import BOX_SIDES
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.sources.geo_metadata import geo_json
 from sparkgeo.sources.table_format import TableFormat

@@ -21,12 +21,12 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparkgeo.api.cells import without_derived
 from sparkgeo.errors import InputError, require_choice
 from sparkgeo.geometry.buffers import one_array
 from sparkgeo.geometry.crs import LON_LAT
 from sparkgeo.geometry.reprojection import move_wkb
 from sparkgeo.geometry.wkb_types import HAS_M, types_in
+from sparkgeo.schema.derived import without_derived
 from sparkgeo.schema.geometry_type import require_straight_edges
 from sparkgeo.schema.names import free_name
 from sparkgeo.schema.types import arrow_schema
@@ -35,6 +35,7 @@ from sparkgeo.sinks.target import already_exists
 from sparkgeo.sources.formats import VECTOR_TIERS
 from sparkgeo.sources.location import Location, shown
 from sparkgeo.spark.feeds import collect_arrow
+from sparkgeo.stages.pipelines import frame
 
 MOST_ROWS = 2_000_000
 
@@ -113,14 +114,14 @@ def write_single_file(rows: Storable, path: str, mode: str) -> int:
 
 def _collect(rows: Storable, suffix: str) -> pa.Table:
     """Return the rows under the user's names. Only a layer's own geometry stays WKB."""
-    fields = without_derived(rows.fields, []) if rows.primary else rows.fields
-    frame = rows.table.frame([rows.readable[name] for name in fields])
+    fields = without_derived(rows.fields) if rows.primary else rows.fields
+    plain = frame(rows.relation, [rows.readable[name] for name in fields])
     columns = [
         F.col(rows.readable[name]) if field.name in rows.geo_types else _plain(name, field, suffix)
         for name, field in fields.items()
     ]
-    frame = frame.select(*columns).toDF(*fields).limit(MOST_ROWS + 1)
-    table = collect_arrow(frame, arrow_schema(frame.schema))
+    plain = plain.select(*columns).toDF(*fields).limit(MOST_ROWS + 1)
+    table = collect_arrow(plain, arrow_schema(plain.schema))
     if len(table) > MOST_ROWS:
         raise InputError(
             f"a {suffix} file is for results of up to {MOST_ROWS:,} rows. Write GeoParquet."

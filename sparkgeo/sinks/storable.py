@@ -5,12 +5,13 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from sparkgeo.api.geometry_columns import require_frame
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.reader import GeometryReader
-from sparkgeo.plan.relation import Table
-from sparkgeo.schema.geometry_type import GeometryType, describe_column, is_spark_geometry
+from sparkgeo.planner.geometries import require_one_crs, with_crs, with_readable
+from sparkgeo.planner.relations import relation_of
+from sparkgeo.schema.geometry_type import GeometryType, Located, describe_column, is_spark_geometry
 from sparkgeo.schema.types import PLAIN_TYPES
+from sparkgeo.spark.columns import require_frame
 
 
 class Storable:
@@ -22,8 +23,8 @@ class Storable:
             raise InputError(
                 "this takes a static DataFrame. For a stream, call it in foreachBatch."
             )
-        self.table = table = Table(df, "c")
-        self.fields, self.user_names = table.fields, df.columns
+        relation = relation_of(df)
+        self.fields, self.user_names = relation.fields, df.columns
         lowered = [name.lower() for name in df.columns]
         if repeated := [name for name in df.columns if lowered.count(name.lower()) > 1]:
             raise InputError(f"a file cannot hold two columns named {repeated[0]!r}. Rename one.")
@@ -34,11 +35,7 @@ class Storable:
         }
         self.primary = max(geo_types, key=lambda name: geo_types[name].active, default=None)
         self.primary_name = self.primary and self.fields[self.primary].name
-        self.readable = {
-            name: table.geometry([at]) if name in geo_types else name
-            for at, name in enumerate(table.names)
-        }
-        self.geometry = self.primary and self.readable[self.primary]
+        self.readable = {name: name for name in self.fields}
         self.geo_types: dict[str, GeometryType] = {}
         self.readers: dict[str, GeometryReader] = {}
         for column, geo_type in geo_types.items():
@@ -47,8 +44,12 @@ class Storable:
                 replace(geo_type, active=column == self.primary),
             )
             reader = GeometryReader(f"column {name!r}", geo_type.layout)
-            found = table.with_carried_crs(self.readable[column], geo_type, reader)
-            self.geo_types[name], self.readers[name] = found
+            located = Located(relation.names.index(column), self.fields[column])
+            require_one_crs(relation, located)
+            relation, self.readable[column] = with_readable(relation, [located])
+            found = with_crs(relation, self.readable[column], geo_type, reader)
+            relation, self.geo_types[name], self.readers[name] = found
+        self.relation, self.geometry = relation, self.primary and self.readable[self.primary]
         self.crs = self.geo_types[self.primary_name].crs if self.primary_name else None
 
     def require_parquet_types(self) -> None:

@@ -47,8 +47,8 @@ class Layout:
             other = new.geo_types[name]
             if not same_crs(geo_type.crs, other.crs):
                 return (
-                    f"CRS differs: column {name!r} is in {describe(geo_type.crs)} in the table and in "
-                    f"{describe(other.crs)} in the new rows"
+                    f"CRS differs: column {name!r} is in {describe(geo_type.crs)} in the table "
+                    f"and in {describe(other.crs)} in the new rows"
                 )
         aspects: dict[str, Callable[[Layout], object]] = {
             "grid": lambda each: ", ".join(sorted(each.format.cells)),

@@ -1,124 +1,40 @@
-"""`sg.write`: lay a DataFrame out as a GeoParquet table, and commit it."""
+"""Laying rows out as the files of a GeoParquet table."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from sparkgeo.api.cells import (
-    CellRequest,
-    box_name,
-    carried_grids,
-    make_room,
-    survey_table,
-)
-from sparkgeo.api.read import TABLE
-from sparkgeo.errors import InputError, blaming_the_store, require_choice
+from sparkgeo.errors import InputError
 from sparkgeo.geometry.native import Native
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.grids.base import Grid
 from sparkgeo.operators.derive import Derive
 from sparkgeo.partition.clustering import Cluster
 from sparkgeo.partition.layout import Survey
-from sparkgeo.plan.options import Names, as_names
-from sparkgeo.sinks.commit import commit, staging
-from sparkgeo.sinks.inputs import files_read
+from sparkgeo.planner.looks import computed_once, survey
+from sparkgeo.schema.derived import box_name, carried_grids, make_room
+from sparkgeo.schema.names import Names, as_names
+from sparkgeo.sinks.cell_request import CellRequest
 from sparkgeo.sinks.part_files import WRITTEN, PartWriter
-from sparkgeo.sinks.single_file import check_single_file, is_single_file, write_single_file
 from sparkgeo.sinks.storable import Storable
 from sparkgeo.sinks.target import Layout, Target
-from sparkgeo.sources.location import Location
-from sparkgeo.sources.paths import local_path
-from sparkgeo.sources.spark_files import HadoopFiles, spark_files
 from sparkgeo.sources.table_format import TableFormat
 from sparkgeo.spark.feeds import map_batches
+from sparkgeo.spark.lineage.model import Cost
 from sparkgeo.spark.session import parallelism
-from sparkgeo.spark.shuffle import routed_blocks, shuffled, task_number
+from sparkgeo.spark.shuffle import shuffled, task_number
+from sparkgeo.stages.pipelines import run
+from sparkgeo.stages.routing import routed_blocks
 
 _FOLDER_TYPES = (T.IntegralType, T.StringType, T.DateType, T.BooleanType)
 
 
-def write(
-    df: DataFrame,
-    path: str | os.PathLike[str],
-    *,
-    h3: Any = None,
-    cell_size: Any = None,
-    mode: str = "error",
-    partition_by: Names | None = None,
-    cluster: bool | None = None,
-    encoding: str | None = None,
-    drop_partitions: bool = False,
-) -> int:
-    """Write a folder of GeoParquet with a `bbox` column, or one .csv, .geojson or .gpkg file.
-
-    `h3` and `cell_size` (a value, a list or "auto") add cell columns. They, `partition_by` and
-    `cluster=True` sort the rows by place. `mode` is "error", "append", "overwrite_partitions" or
-    "overwrite". A failed write leaves the table as it was, and a job may overwrite its own input.
-    Returns the number of rows written.
-    """
-    path, rows = os.fspath(path), Storable(df)
-    if path.startswith(TABLE):
-        raise InputError(
-            f"sg.write writes files, and {path} names a catalog table. Give a path, or use "
-            f"sg.index(df).write.saveAsTable({path.removeprefix(TABLE)!r})."
-        )
-    if is_single_file(path):
-        if any(value is not None for value in (h3, cell_size, partition_by, cluster, encoding)):
-            raise InputError(
-                f"{path} is one plain file, with no cells, partitions or choice of encoding. "
-                "Write GeoParquet for those."
-            )
-        return write_single_file(rows, path, mode)
-    if encoding is not None:
-        require_choice("encoding", encoding, ("wkb", "geoarrow"))
-    target = Target(Location.of(path), mode, drop_partitions)
-    at_start = target.check()
-    read = files_read(df) if at_start and mode.startswith("overwrite") else set()
-
-    def replaced(old: list[str]) -> list[str]:
-        doomed = target.replaced(job.layout, list(staged), old)
-        target.require_seen(doomed, at_start, read)
-        return doomed
-
-    with blaming_the_store(f"write {target.table.label}"):
-        existing = target.layout(at_start)
-        job = _Write(rows, target, existing, h3, cell_size, partition_by, cluster, encoding)
-        with staging(target.table) as folder:
-            if not at_start and local_path(path) == path:
-                _require_default_file_system(df.sparkSession, path, folder)
-            parts = job.write_parts(folder)
-            staged = {part["name"]: part["staged"] for part in parts}
-            commit(target.table, staged, replaced)
-    return sum(part["rows"] for part in parts)
-
-
-def _require_default_file_system(spark: SparkSession, path: str, folder: str) -> None:
-    """A new table on the local disk would hide the one that Spark means by the same path."""
-    files = spark_files(spark)
-    if isinstance(files, HadoopFiles) and files.misses(folder):
-        raise InputError(
-            f"to Spark, {path} is on its default file system, and to sg.write it is on this "
-            f"machine. Say which with a full URI, such as file://{Path(path).absolute()}."
-        )
-
-
-def check_target(path: str, mode: str) -> None:
-    """Refuse a path or mode before any work is done."""
-    if is_single_file(path):
-        check_single_file(path, mode)
-    else:
-        Target(Location.of(path), mode).check()
-
-
-class _Write:
+class TableWrite:
     """Settles the layout. What the caller leaves out follows the table that is added to."""
 
     def __init__(
@@ -154,8 +70,9 @@ class _Write:
         self.is_sorted = bool(self.folders or (request if cluster is None else cluster))
         self.survey: Survey | None = None
         if self.is_sorted or request or wants_native:
-            self.survey = survey_table(
-                rows.table, self._names(), rows.geometry, self._reader, self.folders
+            rows.relation = computed_once(rows.relation, self._names(), Cost.STREAMED)
+            self.survey = survey(
+                rows.relation, self._names(), rows.geometry, self._reader, self.folders
             )
         if self.survey and wants_native:
             self.native = Native.holding(self.survey.types, self._reader.label)
@@ -191,7 +108,7 @@ class _Write:
     def _folders(self, names: Sequence[str]) -> dict[str, str]:
         folders = {}
         for name in names:
-            column = self.rows.table.find(name, "the DataFrame")
+            column = self.rows.relation.find(name, "the DataFrame")
             field = self.rows.fields[column]
             plain = re.fullmatch(r"\w[\w -]*", field.name) and column in self.fields
             if (
@@ -223,7 +140,9 @@ class _Write:
                 geo_types[name], layout=self.native.layout if self.native else None
             )
         columns = {
-            f.name: "geometry" if f.name in geo_types else rows.table.types([n])[n].simpleString()
+            f.name: "geometry"
+            if f.name in geo_types
+            else rows.relation.types([n])[n].simpleString()
             for n, f in self.fields.items()
         }
         stored = TableFormat(
@@ -243,7 +162,7 @@ class _Write:
 
     def write_parts(self, folder: str) -> list[dict[str, Any]]:
         """Run the tasks, and return the rows of WRITTEN."""
-        rows, table, names = self.rows, self.rows.table, self._names()
+        rows, table, names = self.rows, self.rows.relation, self._names()
         by_name = {field.name: rows.readable[name] for name, field in self.fields.items()}
         every_column = {by_name[name]: name for name in self.layout.format.columns}
         writer = PartWriter(
@@ -263,9 +182,8 @@ class _Write:
         if self.survey and self.is_sorted:
             steps = self.survey.steps(self.survey.file_count(parallelism(table.spark)))
             order = Cluster(rows.geometry, self._reader, self.folders, steps)
-            salt = table.salt(names) if steps.has_piles else None
             blocks = routed_blocks(
-                table, names, salt, partial(order.route, names, salt), steps.tasks
+                table, names, partial(order.route, names), steps.tasks, steps.has_piles
             )
             written = map_batches(
                 shuffled(blocks, steps.tasks),
@@ -273,8 +191,8 @@ class _Write:
                 output,
             )
         else:
-            written = table.map(
-                names, lambda each: writer.as_they_come(task_number(), each), output
+            written = run(
+                table, names, lambda each: writer.as_they_come(task_number(), each), output
             )
         parts = [row.asDict() for row in written.collect()]
         if parts or self.existing:

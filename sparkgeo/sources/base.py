@@ -1,97 +1,116 @@
-"""How tasks can get the rows of the very DataFrames that sparkgeo returned, without the JVM."""
+"""Stored rows that tasks can read for themselves, exactly as Spark would give them."""
 
-import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from sparkgeo.batches import Stage
+from sparkgeo.batches import Batches, Stage
+from sparkgeo.expr.statistics import may_overflow
+from sparkgeo.expr.tree import Expr, first_opaque
+from sparkgeo.grids.base import Grid
+from sparkgeo.spark.broadcast import broadcast
+from sparkgeo.spark.feeds import map_batches
+from sparkgeo.spark.lineage.labels import made_from
+from sparkgeo.spark.session import parallelism
 
-# A stored column by name, points made of two, or POSITION: the row's number in the storage.
-Recipe = str | tuple[str, ...]
-POSITION: Recipe = ()
+# Gives the rows of some of a source's parts.
+Reader = Callable[[range], Batches]
 
 
-class Storage(Protocol):
-    """Rows that Python can read exactly as Spark would."""
+class Covering(NamedTuple):
+    """The paths to xmin, ymin, xmax and ymax. Unless `exact`, they may be null or rounded."""
+
+    paths: tuple[tuple[str, ...], ...]
+    exact: bool = False
 
     @property
-    def rows(self) -> int: ...
-
-    def can_read(self, recipes: Sequence[Recipe]) -> bool: ...
-
-    def size(self, recipes: Sequence[Recipe]) -> int:
-        """Return about how many bytes these columns take in memory."""
-
-    def collect(self, recipes: Sequence[Recipe], schema: pa.Schema, limit: int) -> pa.Table | None:
-        """Return the columns, or None as soon as they pass `limit` bytes."""
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(path[0] for path in self.paths))
 
 
 @dataclass(frozen=True)
-class Source:
-    """`recipes` has one entry for each column of the DataFrame; None if only Spark can read it."""
+class Trusted:
+    """The stored box and cells that are sure to belong to a geometry."""
 
-    storage: Storage
-    recipes: tuple[Recipe | None, ...]
+    covering: Covering | None = None
+    cells: Mapping[str, Grid] = field(default_factory=dict)
 
-
-@dataclass(frozen=True)
-class Pipeline:
-    """Tasks that make a DataFrame's rows from files, and can go on to run a further stage.
-
-    `columns` are the DataFrame's columns as the tasks name them; `run` takes those it needs.
-    """
-
-    columns: tuple[Recipe | None, ...]
-    run: Callable[[list[str], Stage, T.StructType], DataFrame]
+    @property
+    def columns(self) -> list[str]:
+        return [*(self.covering.columns if self.covering else []), *self.cells]
 
 
-# Keyed by identity: a filtered or renamed copy keeps its files and metadata, but not its rows.
-SOURCES: "weakref.WeakKeyDictionary[DataFrame, Source]" = weakref.WeakKeyDictionary()
-PIPELINES: "weakref.WeakKeyDictionary[DataFrame, Pipeline]" = weakref.WeakKeyDictionary()
+class Source(abc.ABC):
+    """Numbered parts, which give the same rows in the same order every time."""
 
+    # Whether `rows` and `size` are known without reading.
+    is_sized = True
+    # Whether Spark has a reader of its own for these rows, or gets them from Python.
+    spark_reads = False
 
-def stored_columns(recipes: Sequence[Recipe]) -> list[str]:
-    return list(dict.fromkeys(n for r in recipes for n in ([r] if isinstance(r, str) else r)))
-
-
-def follow_recipes(
-    batch: pa.RecordBatch, recipes: Sequence[Recipe], schema: pa.Schema, position: int = 0
-) -> pa.RecordBatch:
-    columns = []
-    for recipe, kind in zip(recipes, schema.types, strict=True):
-        if isinstance(recipe, str):
-            column = batch[recipe]
-            columns.append(getattr(column, "storage", column).cast(kind))
-        elif recipe == POSITION:
-            columns.append(pa.array(np.arange(position, position + len(batch))))
-        else:
-            axes = [batch[name].cast(pa.float64(), safe=False) for name in recipe]
-            columns.append(pa.StructArray.from_arrays(axes, fields=list(kind)))
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
-@dataclass(frozen=True)
-class DriverTable:
-    """Storage for a table that is already in the driver's memory."""
-
-    table: pa.Table
+    @property
+    @abc.abstractmethod
+    def parts(self) -> int: ...
 
     @property
     def rows(self) -> int:
-        return len(self.table)
+        return 0
 
-    def can_read(self, recipes: Sequence[Recipe]) -> bool:
-        return True
+    @property
+    def files(self) -> frozenset[str]:
+        """The table's files, and with a final slash the folders that were read whole."""
+        return frozenset()
 
-    def size(self, recipes: Sequence[Recipe]) -> int:
-        return int(self.table.select(stored_columns(recipes)).nbytes)
+    def size(self, names: Sequence[str]) -> int:
+        """Return about how many bytes these columns take in memory."""
+        return 0
 
-    def collect(self, recipes: Sequence[Recipe], schema: pa.Schema, limit: int) -> pa.Table:
-        batches = (follow_recipes(batch, recipes, schema) for batch in self.table.to_batches())
-        return pa.Table.from_batches(batches, schema)
+    @abc.abstractmethod
+    def split(self, names: Sequence[str], cores: int) -> list[range]:
+        """Share the parts among tasks."""
+
+    @abc.abstractmethod
+    def reader(self, schema: pa.Schema) -> Reader:
+        """Return a reader of these columns."""
+
+    def task_reader(self, spark: SparkSession, schema: pa.Schema) -> Reader:
+        """Return a reader that is small enough for a task's closure."""
+        shared = broadcast(spark, self.reader(schema))
+        return lambda parts: shared.open()(parts)
+
+    def obstacle(self, expr: Expr) -> str | None:
+        """Return why only Spark can evaluate this expression over the stored columns, if so."""
+        return f"{expr}, which may overflow" if may_overflow(expr) else None
+
+    def can_read(self, expr: Expr) -> bool:
+        return not (first_opaque([expr]) or self.obstacle(expr))
+
+    def where(self, conditions: Sequence[Expr]) -> "Source":
+        """Leave out parts in which no row can meet the conditions."""
+        return self
+
+
+def map_source(
+    spark: SparkSession,
+    source: Source,
+    schema: pa.Schema,
+    stage: Stage,
+    output: T.StructType,
+    other_files: frozenset[str] = frozenset(),
+) -> DataFrame:
+    """Run `stage` in tasks that each read their own parts. It may hold rows of `other_files`."""
+    tasks = source.split(schema.names, parallelism(spark))
+    reader = source.task_reader(spark, schema)
+
+    def read(numbers: Batches) -> Batches:
+        mine = [tasks[n] for batch in numbers for n in batch[0].to_pylist()]
+        return stage(chain.from_iterable(map(reader, mine)))
+
+    numbers = spark.range(0, len(tasks), 1, max(len(tasks), 1))
+    return map_batches(made_from(numbers, source.files | other_files), read, output)

@@ -12,13 +12,13 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 from pyspark.sql import types as T
 
-from sparkgeo.api.cells import as_box, is_box
 from sparkgeo.errors import InputError, StoreError, blaming_the_store, one_line
-from sparkgeo.execution.trust import Covering, Trusted
 from sparkgeo.geometry.crs import describe, same_crs
-from sparkgeo.schema.geometry_type import GeometryType, as_derived
+from sparkgeo.schema.derived import as_box, as_derived, is_box
+from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.sources.base import Covering, Trusted
 from sparkgeo.sources.geo_metadata import declared_coverings, stored_geo_types
-from sparkgeo.sources.parquet_scan import ParquetFile
+from sparkgeo.sources.row_groups import ParquetFile
 from sparkgeo.sources.table_format import TableFormat, was_rewritten
 
 log = logging.getLogger("sparkgeo")

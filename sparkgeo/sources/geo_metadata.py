@@ -14,7 +14,7 @@ from sparkgeo.errors import InputError
 from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, crs_text, parse
 from sparkgeo.geometry.encodings import GEOARROW_DEPTHS
 from sparkgeo.geometry.wkb_types import geoparquet_names
-from sparkgeo.operators.derive import BOX_SIDES
+from sparkgeo.schema.derived import BOX_SIDES
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.sources.statistics import leaf_chunks
 

@@ -13,8 +13,8 @@ import pyarrow.fs
 from pyspark.sql import SparkSession
 
 from sparkgeo.errors import InputError, MissingPathError, is_store_fault, one_line
-from sparkgeo.sinks.commit import committed
 from sparkgeo.sources.footers import reach
+from sparkgeo.sources.journal import committed
 from sparkgeo.sources.location import Location, shown
 from sparkgeo.sources.paths import is_hidden, local_path, matches, visible_files
 from sparkgeo.sources.spark_files import literally, spark_files

@@ -20,8 +20,8 @@ from sparkgeo.errors import (
     blaming_the_store,
     first_line,
 )
-from sparkgeo.plan.result_columns import restore
 from sparkgeo.schema.types import arrow_schema, portable_type, spark_schema
+from sparkgeo.sources.base import map_source
 from sparkgeo.sources.folder_columns import folder_columns, spark_misreads
 from sparkgeo.sources.footers import Agreed, Footers, read_footers
 from sparkgeo.sources.geo_metadata import native_columns
@@ -29,11 +29,13 @@ from sparkgeo.sources.listing import Listing, list_files
 from sparkgeo.sources.location import shown
 from sparkgeo.sources.managed import refuse_managed_tables
 from sparkgeo.sources.opened import Opened
-from sparkgeo.sources.parquet_scan import ParquetFile, ParquetScan, RowGroupReader
+from sparkgeo.sources.parquet_scan import ParquetScan
 from sparkgeo.sources.paths import is_hidden
+from sparkgeo.sources.row_groups import ParquetFile, RowGroupReader
 from sparkgeo.sources.spark_files import BinaryFiles, binary_files, literally
 from sparkgeo.sources.stored_columns import StoredColumns, stored_values
-from sparkgeo.spark.feeds import map_batches, map_files
+from sparkgeo.spark.columns import restore
+from sparkgeo.spark.feeds import map_batches
 from sparkgeo.spark.session import SPARK_VERSION, runs_here
 
 _ATTEMPTS = 5
@@ -91,14 +93,14 @@ def _open(spark: SparkSession, listing: Listing, label: str) -> Opened:
         filesystem,
         footers,
         frozenset(schema.names) - stored.spark_only - local_times,
-        _bounds(agreed, footers),
+        geometry_bounds(agreed, footers),
         stored_values,
         frozenset(folders_typed),
-        listed=() if listing.is_glob else (listing.root,),
+        listed=frozenset(() if listing.is_glob else [f"{listing.root}/"]),
     )
     reached = isinstance(filesystem, pyarrow.fs.FileSystem)
     shared = reached and (
-        not listing.pattern or _workers_see(spark, filesystem, next(iter(footers)))
+        not listing.pattern or workers_see(spark, filesystem, next(iter(footers)))
     )
     if shared and (stored.arrow_only or _beyond_spark(listing, footers)):
         df = _arrow_read(spark, scan, schema, local_times)
@@ -168,14 +170,17 @@ def _arrow_read(
     texts = [column for column, field in fields.items() if field.name in as_text]
     types = {column: portable_type(field.dataType) for column, field in fields.items()}
     output = spark_schema(types | dict.fromkeys(texts, T.StringType()))
+    stored = pa.schema(zip(schema.names, arrow_schema(output).types, strict=True))
+
+    def renamed(batches: Batches) -> Batches:
+        return (batch.rename_columns(list(fields)) for batch in batches)
+
     if through_spark:
-        reader = RowGroupReader(
-            None, [], schema.names, arrow_schema(output), scan.folder_columns, scan.convert
-        )
+        read = RowGroupReader(None, [], stored, scan.folder_columns, scan.convert).read_contents
         files = binary_files(spark, [through_spark.prefix + file for file in through_spark.files])
-        rows = map_batches(files.select("path", "content"), reader.read_contents, output)
+        rows = map_batches(files.select("path", "content"), lambda b: renamed(read(b)), output)
     else:
-        rows = map_files(spark, scan, schema.names, arrow_schema(output), lambda each: each, output)
+        rows = map_source(spark, scan, stored, renamed, output)
     for column in texts:
         rows = rows.withColumn(column, F.col(column).cast(types[column]))
     return restore(rows, fields)
@@ -207,7 +212,7 @@ def _spark_read(spark: SparkSession, listing: Listing, schema: T.StructType | No
         raise InputError(f"{listing.root} cannot be read as Parquet: {first_line(error)}") from None
 
 
-def _bounds(agreed: Agreed, footers: Footers) -> dict[str, list[str]]:
+def geometry_bounds(agreed: Agreed, footers: Footers) -> dict[str, list[str]]:
     """Return, for each geometry column, the leaf columns whose statistics bound it."""
     bounds = {}
     for column in next(iter(footers.values())).schema:
@@ -222,7 +227,7 @@ def _bounds(agreed: Agreed, footers: Footers) -> dict[str, list[str]]:
     return bounds
 
 
-def _workers_see(spark: SparkSession, filesystem: pyarrow.fs.FileSystem, file: ParquetFile) -> bool:
+def workers_see(spark: SparkSession, filesystem: pyarrow.fs.FileSystem, file: ParquetFile) -> bool:
     """Executors may lack the driver's mounts, and PyArrow may lack Hadoop's credentials."""
     if runs_here(spark):
         return True

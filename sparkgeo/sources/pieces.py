@@ -2,43 +2,55 @@
 
 import pickle
 from collections.abc import Callable, Sequence
-from itertools import chain
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
-from sparkgeo.batches import Batches, Stage, conform
-from sparkgeo.plan.result_columns import restore
+from sparkgeo.batches import Batches, conform
 from sparkgeo.schema.arrow_types import spark_type, spark_values
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.schema.types import arrow_schema, spark_schema
-from sparkgeo.sources.base import DriverTable, Pipeline
+from sparkgeo.sources.base import Reader, Source, map_source
 from sparkgeo.sources.opened import Opened
-from sparkgeo.spark.broadcast import broadcast
-from sparkgeo.spark.driver_rows import DriverRows
-from sparkgeo.spark.feeds import map_batches
+from sparkgeo.sources.tables import DriverTable
+from sparkgeo.spark.columns import restore
 
 Piece = TypeVar("Piece")
 
 DRIVER_BYTES = 32 << 20
 
 
-def _in_tasks(
-    spark: SparkSession,
-    pieces: Sequence[Any],
-    work: Callable[[int, Any], Batches],
-    output: T.StructType,
-    stage: Stage = lambda batches: batches,
-) -> DataFrame:
-    shared = broadcast(spark, pieces)
+@dataclass(frozen=True, eq=False)
+class Pieces(Source):
+    """Each piece yields batches of the columns `names`."""
 
-    def run(numbers: Batches) -> Batches:
-        mine = [n for batch in numbers for n in batch[0].to_pylist()]
-        return stage(chain.from_iterable(work(n, shared.open()[n]) for n in mine))
+    pieces: Sequence[Callable[[], Batches]]
+    names: list[str]
 
-    return map_batches(spark.range(0, len(pieces), 1, len(pieces)), run, output)
+    is_sized = False
+
+    def __str__(self) -> str:
+        return f"{self.parts:,} pieces of files"
+
+    @property
+    def parts(self) -> int:
+        return len(self.pieces)
+
+    def split(self, names: Sequence[str], cores: int) -> list[range]:
+        return [range(at, at + 1) for at in range(self.parts)]
+
+    def reader(self, schema: pa.Schema) -> Reader:
+        return partial(self._read, schema)
+
+    def _read(self, schema: pa.Schema, parts: range) -> Batches:
+        places = [self.names.index(name) for name in schema.names]
+        for batch in (batch for part in parts for batch in self.pieces[part]()):
+            columns = map(spark_values, batch.select(places).columns, schema.names)
+            yield pa.record_batch(list(columns), schema=schema)
 
 
 def on_each_piece(
@@ -46,19 +58,14 @@ def on_each_piece(
 ) -> list[Any]:
     if on_driver:
         return list(map(work, pieces))
-
-    def answer(number: int, piece: Piece) -> Batches:
-        yield pa.record_batch({"number": [number], "answer": [pickle.dumps(work(piece))]})
-
     output = spark_schema({"number": T.LongType(), "answer": T.BinaryType()})
-    return [
-        pickle.loads(row[1]) for row in sorted(_in_tasks(spark, pieces, answer, output).collect())
-    ]
+    answers = Pieces([partial(_answer, work, *each) for each in enumerate(pieces)], output.names)
+    rows = map_source(spark, answers, arrow_schema(output), lambda batches: batches, output)
+    return [pickle.loads(row[1]) for row in sorted(rows.collect())]
 
 
-def _held(piece: Callable[[], Batches], schema: pa.Schema) -> Batches:
-    for batch in piece():
-        yield pa.record_batch(list(map(spark_values, batch.columns, schema.names)), schema=schema)
+def _answer(work: Callable[[Piece], Any], number: int, piece: Piece) -> Batches:
+    yield pa.record_batch({"number": [number], "answer": [pickle.dumps(work(piece))]})
 
 
 def frame_of_pieces(
@@ -73,21 +80,10 @@ def frame_of_pieces(
     positional = {
         f"c{i}": geo_types[f.name].on(f) if f.name in geo_types else f for i, f in enumerate(fields)
     }
-    types, held = {n: f.dataType for n, f in positional.items()}, arrow_schema(T.StructType(fields))
+    output = spark_schema({name: field.dataType for name, field in positional.items()})
+    held, sent = arrow_schema(T.StructType(fields)), arrow_schema(output)
+    source: Source = Pieces(pieces, schema.names)
     if on_driver:
-        table = pa.Table.from_batches((b for piece in pieces for b in _held(piece, held)), held)
-        shared = broadcast(spark, table.rename_columns(list(positional)))
-        rows = DriverRows(spark, shared.open, len(table), types).frame()
-        return Opened(restore(rows, positional), DriverTable(table))
-
-    def run(names: list[str], stage: Stage, output: T.StructType) -> DataFrame:
-        def read(_: int, piece: Callable[[], Batches]) -> Batches:
-            return (batch.select(names) for batch in _held(piece, held))
-
-        return _in_tasks(spark, pieces, read, output, stage)
-
-    inner = arrow_schema(spark_schema(types))
-    rows = run(
-        held.names, lambda batches: (conform(b, inner) for b in batches), spark_schema(types)
-    )
-    return Opened(restore(rows, positional), Pipeline(tuple(held.names), run))
+        source = DriverTable(pa.Table.from_batches(source.reader(held)(range(len(pieces))), held))
+    rows = map_source(spark, source, held, lambda each: (conform(b, sent) for b in each), output)
+    return Opened(restore(rows, positional), source)

@@ -21,9 +21,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparkgeo.errors import InputError, TableChangedError, is_denial
-from sparkgeo.sinks.commit import JOURNAL
 from sparkgeo.sources.footers import Footers, not_parquet
-from sparkgeo.sources.parquet_scan import ParquetFile
+from sparkgeo.sources.journal import JOURNAL
+from sparkgeo.sources.row_groups import ParquetFile
 
 # Spark's binaryFile source reads a file whole to give its footer, and no file of 2 GB.
 _MOST_SAMPLED_BYTES = 256 << 20

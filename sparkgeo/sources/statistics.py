@@ -1,4 +1,4 @@
-"""What a Parquet footer's statistics say about where each row group lies."""
+"""What a Parquet footer's statistics say about each row group."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from sparkgeo.arrays import Floats
-from sparkgeo.operators.derive import BOX_SIDES
+from sparkgeo.schema.derived import BOX_SIDES
 
 _ANYWHERE = (-np.inf, -np.inf, np.inf, np.inf)
 
@@ -20,6 +20,17 @@ def leaf_chunks(footer: pq.FileMetaData, leaves: Sequence[str]) -> list[list[Any
     numbers = [paths.index(leaf) for leaf in leaves]
     groups = (footer.row_group(number) for number in range(footer.num_row_groups))
     return [[group.column(number) for number in numbers] for group in groups]
+
+
+def group_bounds(footer: pq.FileMetaData, leaf: str) -> list[tuple[Any, Any]]:
+    """Return the least and greatest value of each row group, or None for both."""
+    bounds: list[tuple[Any, Any]] = [(None, None)] * footer.num_row_groups
+    for at, [chunk] in enumerate(leaf_chunks(footer, [leaf]) or []):
+        if (found := chunk.statistics) and found.has_min_max:
+            # Old writers let NaN in, which spoils both.
+            if found.min == found.min and found.max == found.max:
+                bounds[at] = found.min, found.max
+    return bounds
 
 
 def group_boxes(footer: pq.FileMetaData, leaves: Sequence[str]) -> Floats:

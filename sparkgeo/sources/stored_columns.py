@@ -14,7 +14,7 @@ from sparkgeo.errors import InputError
 from sparkgeo.schema.arrow_types import spark_type, spark_values
 from sparkgeo.sources.footers import Footers
 from sparkgeo.sources.geo_metadata import spark_footer_fields
-from sparkgeo.sources.parquet_scan import has_julian_dates, leaf_count
+from sparkgeo.sources.row_groups import has_julian_dates, leaf_count
 
 _SPARK_GEOMETRY = re.compile(r"(geometry|geography)\(")
 # The leaves that Spark cannot read as the type that `spark_type` gives them.

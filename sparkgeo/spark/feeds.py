@@ -4,20 +4,16 @@ import functools
 import gc
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkgeo.batches import Batches, Stage, conform
 from sparkgeo.schema.types import arrow_schema, spark_schema
-from sparkgeo.sources.base import Recipe
-from sparkgeo.sources.parquet_scan import ParquetScan
-from sparkgeo.spark.broadcast import broadcast
-from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions, parallelism
+from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions
 
 # Yields, in one or more pieces for each batch, a value for every row.
 Compute = Callable[[Batches], Iterator[pa.Array]]
@@ -36,26 +32,6 @@ def map_batches(df: DataFrame, stage: Stage, schema: T.StructType) -> DataFrame:
         spare_the_collector()
 
     return df.mapInArrow(run, schema)
-
-
-def map_files(
-    spark: SparkSession,
-    scan: ParquetScan,
-    recipes: Sequence[Recipe],
-    schema: pa.Schema,
-    stage: Stage,
-    output: T.StructType,
-) -> DataFrame:
-    """Run `stage` in tasks that each read their own row groups."""
-    tasks = scan.split(recipes, parallelism(spark))
-    shared = broadcast(spark, (scan.reader(recipes, schema), tasks))
-
-    def read(numbers: Batches) -> Batches:
-        reader, shares = shared.open()
-        mine = [shares[n] for batch in numbers for n in batch[0].to_pylist()]
-        return stage(chain.from_iterable(map(reader.read, mine)))
-
-    return map_batches(spark.range(0, len(tasks), 1, max(len(tasks), 1)), read, output)
 
 
 def arrow_function(function: Callable[..., Any], result: T.DataType, *names: str) -> Column:

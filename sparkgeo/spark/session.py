@@ -16,6 +16,10 @@ from sparkgeo.spark.launch_settings import launch_settings
 
 SPARK_VERSION = tuple(int(part) for part in pyspark.__version__.split(".")[:2])
 
+# An index is two to three times its rows, which keeps a worker under 1 GB.
+BROADCAST_LIMIT = 384 << 20
+# Rows that pass through the JVM driver may take this share of its heap.
+_DRIVER_HEAP_SHARE = 8
 _MOST_CONNECT_TASKS = 64
 _MOST_DRIVER_MB = 16 << 10
 _LOCAL_MASTER = {"spark.master": "local[*]"}
@@ -32,6 +36,8 @@ _starting = threading.Lock()
 
 def session(conf: Mapping[str, object] | None = None) -> SparkSession:
     """Return the running session untouched, or start one.
+
+    >>> spark = sg.session({"spark.driver.memory": "8g"})
 
     On its own the new session is local, tuned and bound to loopback. Under spark-submit, with a
     Spark Connect URL or in spark-defaults.conf, the user's settings stand. `conf` overrides any.
@@ -131,7 +137,12 @@ def parallelism(spark: SparkSession) -> int:
     return min(int(shuffle), _MOST_CONNECT_TASKS) if shuffle.isdigit() else _MOST_CONNECT_TASKS
 
 
-def driver_memory(spark: SparkSession) -> int:
+def jvm_limit(spark: SparkSession) -> int:
+    """Return the most bytes of a broadcast side that may pass through the JVM driver."""
+    return min(BROADCAST_LIMIT, _driver_memory(spark) // _DRIVER_HEAP_SHARE)
+
+
+def _driver_memory(spark: SparkSession) -> int:
     """Return the JVM driver's heap in bytes. Spark Connect does not tell, so 4 GB is assumed."""
     if is_connect(spark):
         return 4 << 30

@@ -10,7 +10,6 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from sparkgeo.batches import Batches, Stage
 from sparkgeo.partition.blocks import FRAGMENTS
 from sparkgeo.partition.placement import placement_keys
-from sparkgeo.plan.relation import Table
 
 # Takes a task's number and rows, and yields FRAGMENTS.
 Route = Callable[[int, Batches], Batches]
@@ -31,12 +30,6 @@ def placed(route: Route, partitions: int) -> Stage:
             yield block.append_column("placement", placements.take(block["partition"]))
 
     return place
-
-
-def routed_blocks(
-    table: Table, names: list[str], salt: str | None, route: Route, partitions: int
-) -> DataFrame:
-    return table.map([*names, salt] if salt else names, placed(route, partitions), PLACED)
 
 
 def shuffled(blocks: DataFrame, partitions: int) -> DataFrame:

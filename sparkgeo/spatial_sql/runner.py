@@ -120,6 +120,8 @@ class Runner(Builder[Any]):
 def register(spark: SparkSession, prefix: str = "", *, predicates: bool = False) -> None:
     """Make the functions known to `spark.sql`, each with `prefix` before its name.
 
+    >>> sg.register(spark, "sg_")
+
     Those that compare two geometries are left out unless `predicates`, since Spark runs a join on
     them as a cross join. `sg.sql` plans such joins, and needs no registering.
     """

@@ -1,18 +1,14 @@
 """Planning one SELECT: its tables are filtered and joined in order, and become one view."""
 
-from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import DataFrame
 from sqlglot import exp
 
-from sparkgeo.execution.reshaping import reshaped
-from sparkgeo.execution.trust import trusted_columns
 from sparkgeo.spatial_sql.conditions import Spatial, equated, is_lookup, is_movable
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import (
     Scope,
-    column_name,
     joined_alias,
     names_in,
     owners,
@@ -32,6 +28,7 @@ from sparkgeo.spatial_sql.syntax import (
     text_of,
     without_parsing,
 )
+from sparkgeo.spatial_sql.tables import reshaped
 
 _REMEDY = (
     "Join on one predicate with a geometry from each side, and add other conditions with AND. "
@@ -150,16 +147,6 @@ class _Select:
         source, needed = self.sources[number], self._needed(*conditions)
         kept = {flat: name for name, flat in source.flat.items() if flat.lower() in needed}
         frame = source.frame
-        for condition in list(conditions):
-            spatial = _as_filter(condition)
-            flat = (column_name(without_parsing(spatial.a)) or "").lower() if spatial else ""
-            name = next((name for new, name in kept.items() if new.lower() == flat), None)
-            # Stored boxes are known only under the table's own names.
-            if spatial and spatial.whole and name and trusted_columns(frame, name, None).covering:
-                own = without_parsing(spatial.a).copy()
-                own.set("this", exp.to_identifier(name, quoted=True))
-                frame = self.steps.filter(frame, replace(spatial, a=own))
-                conditions = [each for each in conditions if each is not condition]
         first = {source.flat[frame.columns[0]]: frame.columns[0]}
         return self._filtered(reshaped(frame, kept or first), conditions)
 

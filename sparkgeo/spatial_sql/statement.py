@@ -37,6 +37,8 @@ def sql(
 ) -> DataFrame:
     """Run Spark SQL with the `ST_` and `h3_` functions, planning spatial joins and filters.
 
+    >>> sg.sql(spark, "SELECT ST_AsText(ST_Buffer(ST_Point(0, 0), :r))", {"r": 2})
+
     `args` are bound to `:name` or `?`, and may be Shapely geometries.
     """
     values: Any = (

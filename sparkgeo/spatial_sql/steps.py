@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from sqlglot import exp
 
-from sparkgeo.api import joins as api
+from sparkgeo import api
+from sparkgeo.api.results import narrowed
 from sparkgeo.errors import InputError
-from sparkgeo.execution.reshaping import narrowed, numbered, reshaped
 from sparkgeo.functions.relations import require_plausible
 from sparkgeo.functions.values import Geometries, crs_of
 from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, is_geographic
-from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.metric import is_off_globe
 from sparkgeo.kernels.shapes import extent
 from sparkgeo.plan.side import Side
+from sparkgeo.planner.looks import first_shapes
+from sparkgeo.planner.sides import side_of
 from sparkgeo.planner.windows import meeting_any
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.schema.types import quoted
@@ -25,7 +27,7 @@ from sparkgeo.spatial_sql.conditions import Spatial
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import column_name, joined_alias
 from sparkgeo.spatial_sql.syntax import Node, all_of, is_call, without_parsing
-from sparkgeo.spatial_sql.tables import with_ctes
+from sparkgeo.spatial_sql.tables import reshaped, with_ctes
 
 _OTHER = "sparkgeo_other"
 _TURNED = {"left": "right", "right": "left"}
@@ -209,6 +211,11 @@ class Steps:
         return matched.join(right, theirs, kind).drop(ours, theirs)
 
 
+def numbered(df: DataFrame, name: str) -> DataFrame:
+    """Add a column of ids, and hold the rows on the executors so that no retry can change them."""
+    return df.select("*", F.monotonically_increasing_id().alias(name)).localCheckpoint()
+
+
 def turned_kind(kind: str) -> str:
     return _TURNED.get(kind, kind)
 
@@ -220,7 +227,7 @@ def _as_array(value: Any) -> pa.Array:
 
 
 def _side(frame: DataFrame, side: str, options: dict[str, Any]) -> Side:
-    return Side(frame, side, options[f"{side}_on"], options.get(f"{side}_crs"), "repair")
+    return side_of(frame, side, options[f"{side}_on"], options.get(f"{side}_crs"))
 
 
 def _assume_one_crs(
@@ -231,8 +238,7 @@ def _assume_one_crs(
     unknown, frames = _TURNED[known], {"left": left, "right": right}
 
     def boxes(name: str) -> np.ndarray:
-        side = _side(frames[name], name, options)
-        found = Layer.of(side.columns.reader.decode(side.first_geometries())).shapes.box
+        found = first_shapes(_side(frames[name], name, options)).shapes.box
         return found[found[:, 0] <= found[:, 2]]
 
     assert crs is not None

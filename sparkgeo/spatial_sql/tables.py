@@ -1,14 +1,18 @@
 """A query's tables, subqueries and CTEs as DataFrames."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from sqlglot import exp
 
-from sparkgeo.execution.reshaping import recognised, reshaped
+from sparkgeo.schema.types import quoted
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.syntax import Node, without_parsing
+
+# As in parquet.`/path`, which is no name in a catalog.
+_FILE_FORMATS = ("parquet", "delta", "csv", "json", "orc", "avro", "text", "binaryfile")
 
 
 def _visible_ctes(node: Any) -> Iterator[list[exp.CTE]]:
@@ -30,13 +34,25 @@ def with_ctes(query: Any, place: Node) -> Any:
     return query
 
 
+def reshaped(df: DataFrame, columns: Mapping[str, str]) -> DataFrame:
+    """Return the old columns that are the values, under the new names that are the keys."""
+    if list(columns) == list(columns.values()) == df.columns:
+        return df
+    picked = ((F.col(quoted(old)), new, old) for new, old in columns.items())
+    return df.select(*(column if new == old else column.alias(new) for column, new, old in picked))
+
+
+def _is_a_name(source: Any) -> bool:
+    return isinstance(source, exp.Table) and isinstance(source.this, exp.Identifier)
+
+
 def frame_of(runner: Runner, source: Any) -> DataFrame:
     """Return a table or subquery. One that only picks columns from files stays known as those."""
     plain = not any(
         v for key, v in source.args.items() if key not in ("this", "db", "catalog", "alias")
     )
     query = source.this if isinstance(source, exp.Subquery) else None
-    if plain and isinstance(source, exp.Table) and not source.alias_column_names:
+    if plain and _is_a_name(source) and not source.alias_column_names:
         found = (
             c
             for ctes in _visible_ctes(source)
@@ -46,7 +62,9 @@ def frame_of(runner: Runner, source: Any) -> DataFrame:
         if (cte := None if source.db else next(found, None)) is None:
             if source.name in runner.views:
                 return runner.views[source.name]
-            return recognised(runner.run(exp.select("*").from_(source.copy())))
+            if source.db.lower() in _FILE_FORMATS:
+                return runner.run(exp.select("*").from_(source.copy()))
+            return runner.spark.table(".".join(quoted(part.name) for part in source.parts))
         query = None if cte.alias_column_names else cte.this
     if (
         plain

@@ -1,7 +1,6 @@
 """Aggregates on Spark: partial states from the tasks, merged in SQL."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -9,82 +8,32 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
-from sparkgeo.errors import InputError, require_choice
-from sparkgeo.execution.strategy import Strategy
-from sparkgeo.matching.overlap import SIZES
 from sparkgeo.operators.aggregate import COUNT, AggregateRows, state_name
 from sparkgeo.operators.join import KEY
 from sparkgeo.operators.totals import state_types
-from sparkgeo.plan.options import FUNCTIONS, Names, as_names
-from sparkgeo.plan.side import Side
+from sparkgeo.plan.logical import Aggregate, Measure
+from sparkgeo.plan.physical import BroadcastJoin, PhysicalJoin
 from sparkgeo.schema.types import arrow_schema, spark_schema
-from sparkgeo.stages.broadcast import Broadcast
+from sparkgeo.stages.joins import run_join
+from sparkgeo.stages.match_lists import keyed_rows
 
 
-class Measure(NamedTuple):
-    column: str
-    field: T.StructField
-    function: str
-    # The column that shares out each value.
-    weight: str | None = None
-
-    @property
-    def positional_name(self) -> str:
-        return f"total_{self.column}_{self.function}"
-
-    @property
-    def name(self) -> str:
-        return f"{self.field.name}_{self.function}"
-
-    @property
-    def has_states(self) -> bool:
-        plain = isinstance(self.field.dataType, T.IntegralType | T.FloatType | T.DoubleType)
-        return plain and not self.weight
-
-
-def resolve_measures(
-    features: Side, aggs: Mapping[str, Names] | None, weight: str | None = None
-) -> list[Measure]:
-    if aggs is not None and not isinstance(aggs, Mapping):
-        raise InputError(f'aggs maps columns to functions, as in {{"fare": "sum"}}; got {aggs!r}.')
-    measures = []
-    for name, functions in (aggs or {}).items():
-        [column] = features.find("aggs", name)
-        field = features.table.fields[column]
-        for function in dict.fromkeys(as_names(f"aggs[{name!r}]", functions)):
-            require_choice(f"aggs[{name!r}]", function, FUNCTIONS)
-            needed = (
-                T.AtomicType
-                if function in ("min", "max")
-                else T.NumericType | T.DayTimeIntervalType
-            )
-            if not isinstance(field.dataType, needed):
-                raise InputError(
-                    f"cannot take the {function} of {name!r}, which holds "
-                    f"{field.dataType.simpleString()}. Cast it to a number first."
-                )
-            if weight and function == "stddev":
-                raise InputError("stddev cannot be weighted. Drop it, or drop weight=.")
-            by = SIZES[weight] if weight and function == "mean" else weight
-            measures.append(Measure(column, field, function, by))
-    return measures
-
-
-def aggregated_rows(strategy: Strategy, by: list[str], measures: list[Measure]) -> DataFrame:
+def aggregated_rows(node: Aggregate, join: PhysicalJoin) -> DataFrame:
     """Return every indexed row with its totals, under positional names."""
-    in_jvm = isinstance(strategy, Broadcast) and strategy.cell_join is not None
+    by, measures = list(node.by), node.measures
+    in_jvm = isinstance(join, BroadcastJoin) and join.stored_cells is not None
     merges = {COUNT: f"coalesce(sum({COUNT}), 0)"}
     merges |= {measure.positional_name: _merge_sql(measure, in_jvm) for measure in measures}
     totals = [F.expr(f"{sql} as {name}") for name, sql in merges.items()]
-    if isinstance(strategy, Broadcast) and in_jvm:
-        partials = strategy.keyed_rows(every_row=False).withColumn(COUNT, F.lit(1))
+    if isinstance(join, BroadcastJoin) and in_jvm:
+        partials = keyed_rows(join, every_row=False).withColumn(COUNT, F.lit(1))
     else:
-        partials = strategy.run(*_operator(strategy, by, measures))
-    if not isinstance(strategy, Broadcast):
+        partials = run_join(join, *_operator(join, by, measures))
+    if not isinstance(join, BroadcastJoin):
         return _merge_with_zones(
-            partials, list(strategy.query.indexed.values), by, totals, list(merges)
+            partials, list(join.query.indexed.values), by, totals, list(merges)
         )
-    zones, geometry = strategy.rows, strategy.indexed.geometry_column
+    zones, geometry = join.rows, node.join.right.geometry_column
     if not by:
         every_zone = partials.unionByName(zones.keys(), allowMissingColumns=True)
         return zones.attach(every_zone.groupBy(KEY).agg(*totals), geometry)
@@ -111,20 +60,20 @@ def _merge_with_zones(
 
 
 def _operator(
-    strategy: Strategy, by: list[str], measures: list[Measure]
+    join: PhysicalJoin, by: list[str], measures: Sequence[Measure]
 ) -> tuple[AggregateRows, T.StructType]:
-    table = strategy.probe.table
+    probe = join.child
     raw = list(dict.fromkeys(m.column for m in measures if not m.has_states))
-    types = {KEY: strategy.key_type, **table.types([*by, *raw]), COUNT: T.LongType()}
-    types |= dict.fromkeys(strategy.query.overlaps, T.DoubleType())
+    types = {KEY: join.key_type, **probe.types([*by, *raw]), COUNT: T.LongType()}
+    types |= dict.fromkeys(join.query.overlaps, T.DoubleType())
     totalled: dict[str, tuple[pa.DataType, tuple[str, ...]]] = {}
     for column in dict.fromkeys(m.column for m in measures if m.has_states):
         functions = tuple(m.function for m in measures if m.column == column)
-        totalled[column] = table.schema([column]).types[0], functions
+        totalled[column] = probe.schema([column]).types[0], functions
         for state, kind in state_types(*totalled[column]).items():
             types[state_name(column, state)] = from_arrow_type(kind)
-    if not isinstance(strategy, Broadcast):
-        types |= strategy.indexed.table.types(strategy.query.indexed.values)
+    if not isinstance(join, BroadcastJoin):
+        types |= join.indexed_types
     output = spark_schema(types)
     return AggregateRows(tuple(by), totalled, tuple(raw), arrow_schema(output)), output
 

@@ -4,8 +4,10 @@ import pytest
 import shapely
 
 import sparkgeo as sg
+from sparkgeo.planner.relations import relation_of
 from sparkgeo.spark import driver_rows, feeds
-from sparkgeo.stages import rows as joining
+from sparkgeo.stages import late_columns, rows
+from sparkgeo.stages.pipelines import pipeline
 from tests import oracle
 
 STRATEGIES = ["broadcast", "partitioned"]
@@ -14,9 +16,15 @@ CRS84 = "OGC:CRS84"
 
 def frame(spark, shapes, name="id", crs=CRS84):
     shapes = oracle.from_wkt(shapes) if any(isinstance(s, str) for s in shapes) else shapes
-    rows = [(i, None if s is None else shapely.to_wkb(s)) for i, s in enumerate(shapes)]
-    df = spark.createDataFrame(rows, f"{name} long, geometry binary")
+    values = [(i, None if s is None else shapely.to_wkb(s)) for i, s in enumerate(shapes)]
+    df = spark.createDataFrame(values, f"{name} long, geometry binary")
     return sg.with_geometry(df, "geometry", crs=crs)
+
+
+def source_of(df):
+    """Return what tasks read for this frame's columns, or None if Spark computes them."""
+    relation = relation_of(df)
+    return pipeline(relation, relation.names).source
 
 
 def pairs(df):
@@ -35,7 +43,7 @@ def points_at(spark, count, x, y):
 def without_arrow_functions():
     """Take the feeds that Spark 3.5 has."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (joining, driver_rows, feeds):
+        for module in (rows, late_columns, driver_rows, feeds):
             patch.setattr(module, "has_arrow_functions", lambda spark: False)
         yield
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import sparkgeo as sg
 from sparkgeo.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -21,6 +22,9 @@ def test_the_python_examples_run(city):
     for page in [ROOT / "README.md", *PAGES]:
         for block in blocks(page, "python"):
             exec(compile(block, page.name, "exec"), names)
+    for name in sg.__all__:
+        for example in re.findall(r">>> (.*)", getattr(sg, name).__doc__):
+            exec(example, dict(names))
     assert sum(row["count"] for row in names["totals"].collect()) == city.on_land.sum()
 
 

@@ -13,11 +13,10 @@ from pyspark.sql import functions as F
 
 import sparkgeo as sg
 from sparkgeo.schema.geometry_type import GeometryType
-from sparkgeo.sources.base import SOURCES
 from sparkgeo.spark.session import SPARK_VERSION, is_connect
-from sparkgeo.stages.late_column import Cursor
+from sparkgeo.stages.late_columns import Cursor
 from tests import oracle
-from tests.spark.support import CRS84, frame, points_at
+from tests.spark.support import CRS84, frame, points_at, source_of
 
 SQUARE = shapely.box(0, 0, 2, 2)
 
@@ -81,13 +80,13 @@ def test_tasks_that_read_files_give_what_spark_reads(spark, tmp_path, square, co
     assert joined.select(as_json).collect() == plain.select(as_json).collect()
 
 
-def test_only_the_very_frame_that_read_returned_is_read_from_its_files(spark, tmp_path):
+def test_a_changed_frame_joins_by_its_own_rows_and_not_its_files(spark, tmp_path):
     write_points(tmp_path / "p.parquet")
     points, strip = (
         sg.read(spark, tmp_path / "p.parquet"),
         frame(spark, [shapely.box(0, 0, 10, 1.2)]),
     )
-    assert points in SOURCES
+    assert source_of(points)
     assert sg.join(points, strip).count() == 3
     assert sg.join(points.where("lon > 1"), strip).count() == 2
     assert sg.join(points.limit(1), strip).count() == 1
@@ -133,7 +132,7 @@ def test_a_file_that_changes_after_it_was_opened_is_noticed(spark, tmp_path, squ
     write_points(tmp_path / "p.parquet")
     joined = sg.join(sg.read(spark, tmp_path / "p.parquet"), square, strategy="partitioned")
     write_points(tmp_path / "p.parquet", more=[1, 2, 3])
-    with pytest.raises(Exception, match="has changed or gone since sg.read"):
+    with pytest.raises(Exception, match="has changed or gone since it was opened"):
         joined.count()
 
 
@@ -141,9 +140,9 @@ def test_repeated_large_values_are_read_in_bounded_batches(spark, tmp_path):
     large = shapely.Point(0, 0).buffer(1, quad_segs=2000).wkb
     column = pa.DictionaryArray.from_arrays(np.zeros(2000, np.int32), [large])
     pq.write_table(pa.table({"geometry": column}), tmp_path / "p.parquet", store_schema=False)
-    scan = SOURCES[(df := sg.read(spark, tmp_path / "p.parquet"))].storage
-    [groups], schema = scan.split(["geometry"], 1), pa.schema({"g": pa.binary()})
-    sizes = [batch.nbytes for batch in scan.reader(["geometry"], schema).read(groups)]
+    scan = source_of(df := sg.read(spark, tmp_path / "p.parquet"))
+    [groups], schema = scan.split(["geometry"], 1), pa.schema({"geometry": pa.binary()})
+    sizes = [batch.nbytes for batch in scan.reader(schema)(groups)]
     assert sum(sizes) > 2000 * len(large) > 10 * max(sizes)
     assert df.count() == 2000
 
@@ -228,8 +227,8 @@ def test_large_geometry_is_fetched_only_if_used_and_in_any_order(spark, tmp_path
     ]
     assert oracle.ordered(joined.collect()) == oracle.ordered(expected)
 
-    scan, positions = SOURCES[left].storage, random.integers(0, 700, 300)
-    cursor = Cursor(scan.reader(["geometry"], pa.schema({"g": pa.binary()})))
+    scan, positions = source_of(left), random.integers(0, 700, 300)
+    cursor = Cursor(scan.reader(pa.schema({"geometry": pa.binary()})))
     assert pa.chunked_array(cursor.take(positions)).to_pylist() == [discs[i].wkb for i in positions]
 
 

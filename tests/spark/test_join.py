@@ -7,9 +7,9 @@ from pyspark.sql import functions as F
 
 import sparkgeo as sg
 from sparkgeo.partition.placement import placement_keys
-from sparkgeo.plan import side
 from sparkgeo.planner import strategy as planner
 from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.spark import session
 from tests import oracle
 from tests.spark.support import CRS84, STRATEGIES, frame, pairs, points_at
 
@@ -126,7 +126,7 @@ def test_tag_takes_the_first_zone_in_order(spark, route):
 
 
 def test_what_does_not_fit_is_never_broadcast(spark, monkeypatch):
-    for module in (side, planner):
+    for module in (session, planner):
         monkeypatch.setattr(module, "BROADCAST_LIMIT", 2000)
     left, right = frame(spark, LEFT, "l"), frame(spark, RIGHT, "r")
     plan = sg.explain(left, right)

@@ -8,7 +8,7 @@ import shapely
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.sinks import write
+from sparkgeo.api import writing
 from sparkgeo.spark.session import is_connect
 from tests.spark.support import frame, points_at
 
@@ -96,9 +96,22 @@ def test_an_overwrite_refuses_to_drop_rows_added_while_it_ran(spark, tmp_path, m
     def append_first(*arguments):
         monkeypatch.undo()
         sg.write(day(spark, 2), tmp_path, mode="append")
-        write.commit(*arguments)
+        writing.commit(*arguments)
 
-    monkeypatch.setattr(write, "commit", append_first)
+    monkeypatch.setattr(writing, "commit", append_first)
     with pytest.raises(sg.InputError, match="Nothing was changed"):
         sg.write(day(spark, 3), tmp_path, mode="overwrite")
     assert sorted(pq.read_table(tmp_path)["day"].to_pylist()) == [1, 2]
+
+
+def test_a_join_keeps_the_right_side_s_own_cells_and_box(spark, tmp_path):
+    sg.write(
+        sg.with_geometry(spark.sql("SELECT 1D lon, 1D lat"), ("lon", "lat")), tmp_path / "a", h3=7
+    )
+    stored = sg.read(spark, tmp_path / "a")
+    counts = stored.groupBy("h3_7").agg(F.first("geometry").alias("geometry"))
+    square = sg.with_geometry(spark.sql(f"SELECT '{shapely.box(0, 0, 2, 2)}' wkt"), "wkt", crs=4326)
+    assert sg.join(square, counts, right_crs=4326).first().h3_7 == stored.first().h3_7
+    sg.write(sg.join(square, stored, keep_geometry=True), tmp_path / "b")
+    written = sg.read(spark, tmp_path / "b").first()
+    assert (written.bbox.xmax, written.bbox_covering.xmax) == (1, 2)

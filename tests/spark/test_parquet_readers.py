@@ -13,10 +13,11 @@ import shapely
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.plan.relation import Table
+from sparkgeo.planner.relations import relation_of
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.sources import spark_files
 from sparkgeo.spark.session import SPARK_VERSION, is_connect
+from sparkgeo.stages.pipelines import collect, is_repeatable
 from tests.spark.support import points_at
 
 
@@ -31,10 +32,10 @@ def rows(df, *names):
 
 def from_tasks(df, *names):
     """Return columns as the join's tasks read them."""
-    table = Table(df, "c")
+    table = relation_of(df)
     columns = [table.find(name, "the table") for name in names]
-    assert table.in_files(columns)
-    found = table.collect(columns, 1 << 20).to_pylist()
+    assert is_repeatable(table, columns)
+    found = collect(table, columns, 1 << 20).to_pylist()
     return sorted((tuple(row.values()) for row in found), key=repr)
 
 

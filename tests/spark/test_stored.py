@@ -19,6 +19,7 @@ from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.sinks.storable import Storable
 from sparkgeo.spark.feeds import collect_arrow
 from sparkgeo.spark.session import is_connect
+from sparkgeo.stages import pipelines
 from tests import oracle
 from tests.spark.support import CRS84, frame, pairs, without_arrow_functions
 
@@ -76,7 +77,7 @@ def test_a_filter_pushes_comparisons_down_and_is_exact(spark, table, capsys):
 
 
 def test_a_filter_that_keeps_much_of_a_large_table_is_exact(spark, table, monkeypatch, capsys):
-    monkeypatch.setattr("sparkgeo.api.filter._MANY_ROWS", 0)
+    monkeypatch.setattr("sparkgeo.planner.broadcast._MANY_ROWS", 0)
     area = shapely.MultiPoint(POINTS[:-2:3]).convex_hull
     kept = sg.filter(sg.read(spark, table), area, "within")
     assert pairs(kept) == oracle.brute_force(POINTS, [area], "within", "semi")
@@ -282,7 +283,9 @@ def test_every_geoparquet_conformance_file_reads(spark, conformance):
 
 def as_wkt(df):
     rows = Storable(df)
-    column = collect_arrow(rows.table.frame([rows.geometry]), rows.table.schema([rows.geometry]))[0]
+    column = collect_arrow(
+        pipelines.frame(rows.relation, [rows.geometry]), rows.relation.schema([rows.geometry])
+    )[0]
     wkb = rows.readers[rows.primary_name].to_iso_wkb(column.combine_chunks())
     with np.errstate(invalid="ignore"):
         return shapely.to_wkt(shapely.from_wkb(wkb.to_pylist())).tolist()

@@ -13,9 +13,9 @@ import shapely
 import sparkgeo as sg
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.sources import csv_files, vector
-from sparkgeo.sources.base import PIPELINES
+from sparkgeo.sources.pieces import Pieces
 from tests import oracle
-from tests.spark.support import frame
+from tests.spark.support import frame, source_of
 
 CLEAN = 'zip,name,lon,lat,n,day\n01234,"Smith, J",-73.5,40.25,1,2024-05-01\n90210,Åse,2.125,48,,2024-05-02\n'
 SEMICOLONS = "zip;name;lon;lat;n;day\n01234;Smith, J;-73,5;40,25;1;2024-05-01\n90210;Åse;2,125;48;;2024-05-02\n"
@@ -122,7 +122,7 @@ def test_a_large_csv_is_read_by_tasks(spark, tmp_path, monkeypatch, note):
     lines = [f"{i},{i / 100},1,{note},{i if i < 999 else 'late'}\n" for i in range(1000)]
     (tmp_path / "t.csv").write_text("A title\nid,lon,lat,note,mixed\n" + "".join(lines))
     points = sg.read(spark, tmp_path / "t.csv")
-    assert (points in PIPELINES, dict(points.dtypes)["mixed"]) == (True, "string")
+    assert (isinstance(source_of(points), Pieces), dict(points.dtypes)["mixed"]) == (True, "string")
     joined = sg.join(points, frame(spark, [shapely.box(-1, 0, 11, 2)], "r")).select("id", "note")
     assert oracle.ordered(joined.collect()) == [(i, note.strip('"')) for i in range(1000)]
 

@@ -1,0 +1,139 @@
+"""`sg.read`: open files, find their geometry, and label the result with its source."""
+
+import os
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkgeo.api.filters import filter
+from sparkgeo.api.geometry import add_geometry
+from sparkgeo.api.signatures import checked
+from sparkgeo.errors import InputError, MissingPathError, first_line, require_choice
+from sparkgeo.geometry.crs import crs_text
+from sparkgeo.planner.relations import with_label
+from sparkgeo.schema.geometry_type import GeometryType, find_geometry, require_straight_edges
+from sparkgeo.schema.names import as_names, free_name, position_of
+from sparkgeo.schema.types import quoted
+from sparkgeo.sources.csv_files import open_csv
+from sparkgeo.sources.formats import find_format
+from sparkgeo.sources.location import shown
+from sparkgeo.sources.opened import Opened
+from sparkgeo.sources.parquet import open_parquet
+from sparkgeo.sources.vector import open_vector
+from sparkgeo.spark.session import SPARK_VERSION, is_connect
+
+TABLE = "table:"
+
+
+@checked
+def read(
+    spark: SparkSession,
+    path: str | os.PathLike[str],
+    *,
+    geometry: str | None = None,
+    x: str | None = None,
+    y: str | None = None,
+    crs: Any = None,
+    columns: Sequence[str] | None = None,
+    where: str | None = None,
+    bbox: Sequence[float] | None = None,
+    layer: str | None = None,
+    edges: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    args: Mapping[str, Any] | None = None,
+) -> DataFrame:
+    """Open a file, folder or glob of Parquet, CSV or any GIS format that GDAL reads.
+
+    >>> sg.read(spark, "sparkgeo-demo/demo_trips.parquet", where="fare_amount > 10")
+
+    The geometry is the column `geometry`, or points made of `x` and `y` in a new column called
+    "geometry", or else what the file or the column names say. `crs` overrides the file's.
+    `columns` keeps only those and the geometry. `where` is a SQL condition on any column, and
+    `bbox` keeps the rows that intersect (xmin, ymin, xmax, ymax). `edges="planar"` takes edges
+    that the file declares spherical as straight. `args` are bound to `:name` in `where`.
+    "table:db.name" opens a catalog table.
+    """
+    if (x is None) != (y is None) or (geometry is not None and x is not None):
+        raise InputError("give either geometry=, or both x= and y=.")
+    path, stated_crs = os.fspath(path), None if crs is None else crs_text(crs)
+    kind, files = ("table", []) if path.startswith(TABLE) else find_format(path)
+    if kind == "table":
+        opened = Opened(_catalog_table(spark, path.removeprefix(TABLE)), None)
+    elif kind == "csv":
+        opened = open_csv(spark, files, encoding, delimiter, decimal)
+    elif kind == "vector":
+        named = [*as_names("columns", columns), *re.findall(r"\w+", where or "")]
+        opened = open_vector(spark, files, layer, encoding, named)
+    else:
+        opened = open_parquet(spark, path)
+    df, path = with_label(opened), shown(path)
+    given = geometry if x is None or y is None else [x, y]
+    found, geo_type = find_geometry(df.schema, given, path, "geometry=, or x= and y=")
+    geo_type = replace(geo_type, crs=stated_crs or geo_type.crs, active=True)
+
+    if edges is not None:
+        require_choice("edges", edges, ["planar"])
+        geo_type = replace(geo_type, spherical=None)
+    require_straight_edges(geo_type, found[0].field.name)
+
+    fields = [each.field for each in found]
+    for field in fields:
+        if problem := opened.incomplete.get(field.name) or (
+            fields[1:] and opened.not_numbers.get(field.name)
+        ):
+            raise InputError(f"in {path}, {problem}")
+    is_new = len(found) == 2 or found[0].path
+    name = free_name("geometry", df.columns, "_xy") if is_new else fields[0].name
+    if is_new or geo_type != GeometryType.of(fields[0]):
+        df = add_geometry(df, found, geo_type, name)
+    if where is not None:
+        df = _filtered(df, where, args)
+    if bbox is not None:
+        df = filter(df, bbox)
+    if columns is not None:
+        kept = [df.columns[position_of(c, df.columns, path)] for c in as_names("columns", columns)]
+        df = df.select(*map(quoted, dict.fromkeys([*kept, name])))
+    return df
+
+
+def _catalog_table(spark: SparkSession, name: str) -> DataFrame:
+    try:
+        df = spark.table(name)
+        _ = df.schema  # Spark Connect analyses only on demand
+    except AnalysisException as error:
+        raise MissingPathError(f"the table {name} cannot be opened: {first_line(error)}") from None
+    return df
+
+
+def _where_bound(df: DataFrame, condition: str, values: dict[str, Any]) -> DataFrame:
+    spark, unique = df.sparkSession, f"sparkgeo_{uuid.uuid4().hex}"
+    if is_connect(spark) and SPARK_VERSION < (4, 0):
+        # This client can name a frame in SQL only through a view, which must outlive the query.
+        df.createOrReplaceTempView(unique)
+        return spark.sql(f"SELECT * FROM {unique} WHERE {condition}", values)
+    # Spark makes a view and drops it, which uncaches any equal plan. No other has this condition.
+    rows = df.where(f"'{unique}' IS NOT NULL")
+    literal = condition.replace("{", "{{").replace("}", "}}")
+    return spark.sql(f"SELECT * FROM {{rows}} WHERE {literal}", values, rows=rows)
+
+
+def _filtered(df: DataFrame, condition: str, args: Mapping[str, Any] | None) -> DataFrame:
+    try:
+        if bound := {name: v for name, v in (args or {}).items() if f":{name}" in condition}:
+            df = _where_bound(df, condition, bound)
+        else:
+            df = df.where(condition)
+        _ = df.schema  # Spark Connect analyses only on demand
+    except AnalysisException as error:
+        cause = first_line(error)
+        raise InputError(
+            f"where={condition!r} is not a SQL condition on this table: {cause}"
+        ) from None
+    return df

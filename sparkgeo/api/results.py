@@ -1,0 +1,37 @@
+"""From a logical join to the DataFrame that the user gets."""
+
+from pyspark.sql import DataFrame
+
+from sparkgeo.plan.logical import SpatialJoin
+from sparkgeo.plan.physical import BroadcastJoin, PhysicalJoin, files_under
+from sparkgeo.planner.relations import relation_of
+from sparkgeo.planner.strategy import plan_join
+from sparkgeo.schema.types import Fields
+from sparkgeo.spark.columns import restore
+from sparkgeo.spark.lineage.labels import labelled, made_from
+from sparkgeo.stages.late_columns import rows_from_tasks
+from sparkgeo.stages.pipelines import pipeline
+from sparkgeo.stages.rows import joined_rows
+
+
+def result_of(join: SpatialJoin, fields: Fields) -> DataFrame:
+    """A later call goes on in the same pass, if each probe row can be settled as it goes by."""
+    planned = plan_join(join)
+    result = restore(joined_rows(planned), fields)
+    if isinstance(planned, BroadcastJoin) and not planned.kept.indexed:
+        return labelled(result, planned, list(fields), files_under(planned))
+    return with_origins(result, planned)
+
+
+def with_origins(result: DataFrame, join: PhysicalJoin) -> DataFrame:
+    return made_from(result, files_under(join))
+
+
+def narrowed(df: DataFrame) -> DataFrame:
+    """Have a join's tasks send Spark only this frame's columns; it cannot prune their output."""
+    relation = relation_of(df)
+    planned = pipeline(relation, relation.names)
+    if not (planned.source and planned.joins) or any(j.stored_cells for j in planned.joins):
+        return df
+    rows = restore(rows_from_tasks(relation, relation.types(relation.names)), relation.fields)
+    return labelled(rows, relation, relation.names)

@@ -1,1 +1,0 @@
-"""Runs operators on Spark."""

@@ -1,0 +1,1 @@
+"""Row-by-row expressions that tasks can evaluate exactly as Spark does."""

@@ -1,0 +1,167 @@
+"""From nodes to the steps that one task runs in one pass.
+
+Only the columns that are asked for are made, and each filter moves down as far as it can go.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pyspark.sql import types as T
+
+from sparkgeo.batches import Stage
+from sparkgeo.expr.statistics import may_overflow
+from sparkgeo.expr.tree import Column, Expr, conjuncts, first_opaque, references
+from sparkgeo.operators.expressions import FilterRows, ProjectRows
+from sparkgeo.operators.join import JoinRows
+from sparkgeo.operators.nearest import NearestRows
+from sparkgeo.operators.probe import Probe
+from sparkgeo.plan.nodes import Filter, Node, Project, Scan, SparkRows, Unary
+from sparkgeo.plan.physical import BroadcastJoin
+from sparkgeo.plan.relation import Relation
+from sparkgeo.schema.types import arrow_schema, portable_type, spark_schema
+from sparkgeo.sources.base import Source
+
+Types = dict[str, T.DataType]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """`feed` gives the columns `types` of the rows that meet `conditions`; `steps` do the rest.
+
+    A Source is read by the tasks themselves. A Relation is computed by Spark, because of `cause`.
+    """
+
+    feed: Source | Relation
+    types: Types
+    conditions: tuple[Expr, ...] = ()
+    steps: tuple[Stage, ...] = ()
+    joins: tuple[BroadcastJoin, ...] = ()
+    cause: str | None = None
+
+    @property
+    def source(self) -> Source | None:
+        """A source gives the same rows in the same order each time, which Spark may not."""
+        return self.feed if isinstance(self.feed, Source) else None
+
+    def then(self, step: Stage) -> "Pipeline":
+        return replace(self, steps=(*self.steps, step))
+
+    def __str__(self) -> str:
+        if isinstance(self.feed, Source):
+            parts = [f"tasks read {', '.join(self.types)} from {self.feed}"]
+        else:
+            parts = [f"Spark computes the rows, because of {self.cause}"]
+        if self.conditions:
+            parts.append(f"pushed down: {' and '.join(map(str, self.conditions))}")
+        if self.joins:
+            parts.append(f"then {len(self.joins)} earlier join{'s' * (len(self.joins) > 1)}")
+            parts[-1] += " in the same pass"
+        return re.sub(r"`(\w+)`", r"\1", "; ".join(parts))
+
+
+class _OnlySparkError(Exception):
+    """Its argument is the step that tasks cannot take."""
+
+
+def pipeline_of(node: Relation | BroadcastJoin, types: Types) -> Pipeline:
+    """Return how to make batches of exactly these columns."""
+    return _compile(node, _columns(types), ())
+
+
+def scan_pipeline(source: Source, expr: Expr) -> Pipeline:
+    return _scan(source, {"value": expr}, ())
+
+
+def _columns(types: Types) -> dict[str, Expr]:
+    return {name: Column(kind, name) for name, kind in types.items()}
+
+
+def _types(exprs: Sequence[Expr]) -> Types:
+    found = (part for expr in exprs for part in expr.walk())
+    return {part.name: portable_type(part.type) for part in found if isinstance(part, Column)}
+
+
+def _compile(node: Node, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
+    """Projections are folded into `wanted` and filters into `conditions` on the way down."""
+    if opaque := first_opaque([*wanted.values(), *conditions]):
+        raise _OnlySparkError(opaque.text)
+    if isinstance(node, Relation):
+        return _relation(node, wanted, conditions)
+    if isinstance(node, BroadcastJoin):
+        return _join(node, wanted, conditions)
+    if isinstance(node, Scan):
+        return _scan(node.source, wanted, conditions)
+    if isinstance(node, SparkRows):
+        raise _OnlySparkError(node.step)
+    assert isinstance(node, Unary)
+    if isinstance(node, Filter):
+        conditions = (*(part for each in node.conditions for part in conjuncts(each)), *conditions)
+    return _below(node, wanted, conditions)
+
+
+def _below(node: Unary, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
+    if isinstance(node, Project | Relation):
+        wanted = {name: _typed(node.lower(expr), expr) for name, expr in wanted.items()}
+        conditions = tuple(map(node.lower, conditions))
+    return _compile(node.child, wanted, conditions)
+
+
+def _typed(lowered: Expr, expr: Expr) -> Expr:
+    """Keep the type that was asked for, which may differ in what can be null."""
+    return lowered if lowered.type == expr.type else replace(lowered, type=expr.type)
+
+
+def _relation(node: Relation, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
+    try:
+        below = _below(node, wanted, conditions)
+        if (below.source or below.joins) and not node.is_held:
+            return below
+        cause = below.cause or "a checkpoint"
+    except _OnlySparkError as blocked:
+        cause = blocked.args[0]
+    types = _types(list(wanted.values())) or node.types(node.names[:1])
+    return _projected(Pipeline(node, types, conditions, cause=cause), wanted)
+
+
+def _scan(source: Source, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
+    exprs = [*wanted.values(), *conditions]
+    if not (types := _types(exprs)):
+        raise _OnlySparkError("columns that are all constants")
+    if cause := next(filter(None, map(source.obstacle, exprs)), None):
+        raise _OnlySparkError(cause)
+    return _finished(Pipeline(source.where(conditions), types, conditions), wanted, conditions)
+
+
+def _join(join: BroadcastJoin, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
+    query, own = join.query, join.own_types
+    pushed = tuple(each for each in conditions if join.lower(each) is not None)
+    after = tuple(each for each in conditions if join.lower(each) is None)
+    if unsafe := next(filter(may_overflow, [*wanted.values(), *after]), None):
+        raise _OnlySparkError(f"{unsafe}, which may overflow")
+    names = references([*wanted.values(), *after])
+    made = {name: own[name] for name in names if name in own}
+    if query.first_only and join.kept.probe == "unmatched" and not made:
+        return _compile(join.child, wanted, pushed)  # a tag whose columns go unused
+    carried = _types([*wanted.values(), *after])
+    carried = {name: kind for name, kind in carried.items() if name not in made}
+    compared = [name for name, _ in query.near.same_row] if query.near else []
+    inputs = join.child.types([*query.probe.deciding, *compared]) | carried
+    below = _compile(join.child, _columns(inputs), pushed)
+    schema = arrow_schema(spark_schema(carried | made or {join.position: own[join.position]}))
+    rows = (NearestRows if query.is_nearest else JoinRows)(join.kept, schema, join.position)
+    query = replace(query, probe=replace(query.probe, values=tuple(carried)))
+    probing = replace(below, joins=(*below.joins, join)).then(Probe(query, join.index.open, rows))
+    return _finished(probing, wanted, after)
+
+
+def _finished(made: Pipeline, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
+    if conditions:
+        kept = references(wanted.values()) or references(conditions)
+        made = made.then(FilterRows(conditions, tuple(kept)))
+    return _projected(made, wanted)
+
+
+def _projected(made: Pipeline, wanted: dict[str, Expr]) -> Pipeline:
+    types = {name: portable_type(expr.type) for name, expr in wanted.items()}
+    return made.then(ProjectRows(wanted, arrow_schema(spark_schema(types))))

@@ -1,0 +1,107 @@
+"""Preparing a broadcast join: the index is built here, on the driver."""
+
+import os
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import types as T
+
+from sparkgeo.batches import one_batch
+from sparkgeo.geometry.crs import same_crs
+from sparkgeo.geometry.layer import Layer
+from sparkgeo.kernels.shapes import vertex_counts
+from sparkgeo.matching.cell_table import BORDER, CELL, MATCHES, settle_cells
+from sparkgeo.matching.index import Index
+from sparkgeo.matching.indexing import index_rows
+from sparkgeo.plan.logical import SpatialJoin
+from sparkgeo.plan.physical import BroadcastJoin, StoredCells
+from sparkgeo.plan.side import Side
+from sparkgeo.planner.crs import require_lon_lat
+from sparkgeo.planner.looks import FIRST_ROWS, first_shapes, tally
+from sparkgeo.planner.pruning import may_pass_the_edge, without_far_rows
+from sparkgeo.planner.queries import Outline, plan_query
+from sparkgeo.planner.relations import files_read
+from sparkgeo.planner.sampling import holds_points
+from sparkgeo.planner.sizes import Size, describe_sizes
+from sparkgeo.planner.windows import meeting_any
+from sparkgeo.spark.broadcast import broadcast
+from sparkgeo.spark.driver_rows import DriverRows
+from sparkgeo.stages.late_columns import fits_in_jvm
+from sparkgeo.stages.match_lists import MATCH_LIST
+
+# Past these, tasks that read the files and test every row are faster than Spark's own scan.
+_MANY_ROWS, _LARGE_SHARE = 1_000_000, 0.15
+
+
+def plan_broadcast(
+    join: SpatialJoin, probe: Side, indexed: Side, rows: pa.Table, sizes: dict[str, Size]
+) -> BroadcastJoin:
+    spark, threads = probe.relation.spark, os.cpu_count() or 1
+    built = index_rows(one_batch(rows), indexed.columns, threads)
+    index, reader = built.index, indexed.columns.reader
+    reader.report(index.layer.invalid_rows)
+    guess = sizes[probe.name].points if probe.name in sizes else holds_points(probe)
+    points = not index.only_points if guess is None else guess
+    streamed = Outline(probe, points, partial(first_shapes, probe), partial(tally, probe))
+    geometries = built.rows[indexed.columns.geometry]
+
+    def decoded(rows: int | None = None) -> Layer:
+        return Layer.of(reader.decode(geometries[:rows]))
+
+    only_points = index.only_points and not index.only_areas
+    held = Outline(indexed, only_points, lambda: index.layer, lambda count: count(decoded()))
+    require_lon_lat(probe.columns.reader, streamed.fetch, streamed.tally)
+    require_lon_lat(reader, partial(decoded, FIRST_ROWS), held.tally)
+    query, plan, _ = plan_query(join, streamed, held)
+    built = query.prepare(built, points, threads)
+    if built.near:
+        built.near.oddities.report(reader.label)
+    probe, skipped = without_far_rows(probe, index.layer.shapes.box, join)
+    why = f"the {indexed.name} side is the cheapest that fits in memory ({describe_sizes(sizes)})"
+    shared = broadcast(spark, built, partial(query.rebuild, built.rows, points))
+    types = indexed.relation.types(indexed.columns.values)
+    values = built.rows.select(list(types))
+    inline = DriverRows.as_inline(values)
+    planned = BroadcastJoin(
+        probe.relation,
+        types,
+        query,
+        join.kept_with(probe),
+        replace(plan, strategy="broadcast", reason=why, skipped=skipped),
+        shared,
+        DriverRows(spark, lambda: shared.open().rows, len(values), types, inline),
+        values.nbytes,
+        vertex_counts(index.layer.shapes),
+        files_read(indexed.relation),
+        is_selective=join.is_filter and _is_selective(probe, indexed, index),
+    )
+    return _with_stored_cells(planned, probe, built.index)
+
+
+def _is_selective(rows: Side, window: Side, index: Index) -> bool:
+    """Guess from the first rows whether Spark's comparisons would leave it little to send."""
+    if rows.relation.prefilter is None or not rows.stored_geometry:
+        return False
+    source = rows.stored_geometry[0]
+    if not source.is_sized or source.rows < _MANY_ROWS or not same_crs(rows.crs, window.crs):
+        return True
+    boxes = first_shapes(rows).shapes.box
+    return bool(meeting_any(boxes, index.layer.shapes.box).sum() <= _LARGE_SHARE * len(boxes))
+
+
+def _with_stored_cells(join: BroadcastJoin, probe: Side, index: Index) -> BroadcastJoin:
+    query, spark = join.query, probe.relation.spark
+    if not query.grid or query.probe.keys or query.near or query.overlaps or not fits_in_jvm(join):
+        return join
+    for column, grid in probe.point_cells.items():
+        wraps = may_pass_the_edge(probe)
+        if grid.column == query.grid.column and (cells := settle_cells(index, query, grid, wraps)):
+            types = {CELL: T.LongType(), MATCHES: MATCH_LIST, BORDER: T.BooleanType()}
+            rows = DriverRows(spark, broadcast(spark, cells).open, len(cells), types)
+            borders, on_map = cells[BORDER].to_numpy().any(), grid.cells_on_map if wraps else None
+            stored = StoredCells(column, rows, bool(borders), on_map)
+            return replace(
+                join, stored_cells=stored, plan=replace(join.plan, stored_cells=grid.column)
+            )
+    return join

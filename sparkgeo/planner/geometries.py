@@ -1,0 +1,105 @@
+"""Which of a relation's columns is geometry, in what form, and in what CRS."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pyspark.sql import types as T
+
+from sparkgeo.errors import InputError
+from sparkgeo.expr import binding
+from sparkgeo.expr.tree import Column, Expr, Literal, Opaque
+from sparkgeo.geometry.crs import crs_of_srid, describe, same_crs
+from sparkgeo.geometry.reader import GeometryReader
+from sparkgeo.plan.nodes import SparkRows, origin
+from sparkgeo.plan.relation import Relation
+from sparkgeo.planner.looks import computed_once, first_values, values_seen
+from sparkgeo.schema.geometry_type import GeometryType, Located, is_spark_geometry, wkb_field
+from sparkgeo.schema.types import XY_TYPE
+from sparkgeo.spark.lineage import unions_in
+from sparkgeo.spark.lineage.model import Cost
+from sparkgeo.stages.pipelines import is_repeatable
+
+
+def readable_geometry(columns: Sequence[Expr], names: Sequence[str]) -> Expr:
+    """Return one or two columns as one that the geometry reader understands."""
+    if len(columns) == 2:
+        x, y = map(_coordinate, columns, names)
+        if isinstance(x, Opaque) or isinstance(y, Opaque):
+            return Opaque(XY_TYPE, f"named_struct('x', {x}, 'y', {y})", args=tuple(columns))
+        return binding.struct("xy", [x, y])
+    [column] = columns
+    if is_spark_geometry(column.type):
+        return Opaque(T.BinaryType(), f"st_asbinary({column})", args=(column,))
+    inner = wkb_field(column.type)
+    return binding.field(column, inner) if inner else column
+
+
+def _coordinate(column: Expr, name: str) -> Expr:
+    if not isinstance(column.type, T.StringType):
+        return converted(column, binding.DOUBLE)
+    start, end = (
+        Literal(binding.STRING, text)
+        for text in (
+            f"InputError: column {name!r} holds '",
+            "', which is not a number. Fix the value or set it to null.",
+        )
+    )
+    number, complaint = f"try_cast({column} as double)", f"concat({start}, {column}, {end})"
+    text = f"if({number} is null and trim({column}) != '', raise_error({complaint}), {number})"
+    return Opaque(binding.DOUBLE, text, args=(column,))
+
+
+def converted(column: Expr, kind: T.DataType) -> Expr:
+    """Return a cast, which is Spark's to make unless Arrow's is the same."""
+    try:
+        return binding.cast(column, kind)
+    except binding.UnsupportedError:
+        return Opaque(kind, f"cast({column} as {kind.simpleString()})", args=(column,))
+
+
+def with_readable(relation: Relation, found: Sequence[Located]) -> tuple[Relation, str]:
+    """Return a relation that has this geometry as one readable column, and that column's name."""
+    columns = [relation.column(relation.names[each.position], *each.path) for each in found]
+    geometry = readable_geometry(columns, [each.field.name for each in found])
+    if isinstance(geometry, Column):
+        return relation, geometry.name
+    name = f"{relation.names[found[0].position]}_geometry"
+    return relation.adding(**{name: geometry}), name
+
+
+def with_crs(
+    relation: Relation, name: str, geo_type: GeometryType, reader: GeometryReader
+) -> tuple[Relation, GeometryType, GeometryReader]:
+    """Where a geometry column has no CRS, take the SRID that its values may carry."""
+    if geo_type.crs or not isinstance(relation.column(name).type, T.BinaryType | T.StringType):
+        return relation, geo_type, reader
+    if not is_repeatable(relation, [name]) and values_seen(relation, name) is None:
+        relation = computed_once(relation, relation.names, Cost.HIGH)
+    srid = reader.one_srid(first_values(relation, name))
+    return relation, replace(geo_type, crs=crs_of_srid(srid)), replace(reader, srid=srid)
+
+
+def require_one_crs(relation: Relation, found: Located) -> None:
+    """Spark's own union labels all its rows with the CRS of its first part."""
+    ours, name = GeometryType.of(found.field), relation.names[found.position]
+    if not (
+        ours and ours.crs and isinstance(origin(relation, relation.column(name))[0], SparkRows)
+    ):
+        return
+    if "unions" not in relation.seen:
+        relation.seen["unions"] = unions_in(relation.df)
+    for parts in relation.seen["unions"]:
+        for first, *others in zip(*parts, strict=False):
+            label = GeometryType.of(first)
+            # Under another name, only the active column can be told to be this one.
+            if label and (label.active or first.name == found.field.name):
+                for other in filter(None, map(GeometryType.of, others)):
+                    _require_same(found.field.name, ours, label, other)
+
+
+def _require_same(name: str, ours: GeometryType, first: GeometryType, other: GeometryType) -> None:
+    if other.crs and same_crs(ours.crs, first.crs) and not same_crs(first.crs, other.crs):
+        raise InputError(
+            f"column {name!r} comes from a union of rows in {describe(first.crs)} with rows in "
+            f"{describe(other.crs)}, which Spark does not reconcile. Use sg.union instead."
+        )

@@ -1,0 +1,74 @@
+"""Preparing a partitioned join: samples of both sides decide which cells go to which task."""
+
+from dataclasses import replace
+from functools import partial
+
+from sparkgeo.errors import InputError
+from sparkgeo.partition.packing import map_cells, partition_count
+from sparkgeo.plan.explain import Plan
+from sparkgeo.plan.logical import SpatialJoin
+from sparkgeo.plan.physical import PartitionedJoin, PhysicalJoin
+from sparkgeo.plan.side import Side
+from sparkgeo.planner.crs import require_lon_lat
+from sparkgeo.planner.looks import first_shapes, tally
+from sparkgeo.planner.nearest import plan_nearest
+from sparkgeo.planner.queries import Outline, plan_query
+from sparkgeo.planner.sampling import sample_sides
+from sparkgeo.planner.sizes import Size, describe_sizes
+from sparkgeo.spark.session import parallelism
+
+
+def plan_partitioned(
+    join: SpatialJoin, probe: Side, indexed: Side, sizes: dict[str, Size]
+) -> PhysicalJoin:
+    measured = {side: sizes[side.name] for side in (probe, indexed)}
+    condition, kept = join.condition, join.kept_with(probe)
+    partitions = join.options.partitions or partition_count(
+        measured[probe].indexed_bytes,
+        measured[indexed].indexed_bytes,
+        parallelism(probe.relation.spark),
+    )
+    asked = join.options.strategy == "partitioned"
+    cause = "it was asked for" if asked else "no side that could be indexed fits in memory"
+
+    def described(plan: Plan, routing: str) -> Plan:
+        why = f"{cause} ({describe_sizes(sizes)})"
+        return replace(
+            plan, strategy="partitioned", reason=why, partitions=partitions, routing=routing
+        )
+
+    outlines = [Outline(s, False, partial(first_shapes, s), partial(tally, s)) for s in measured]
+    for outline in outlines:
+        require_lon_lat(outline.side.columns.reader, outline.fetch, outline.tally)
+    if condition.near and condition.near.k and not condition.first_only:
+        query, plan, _ = plan_query(join, *outlines)
+        plan = described(plan, "a Hilbert curve")
+        return plan_nearest(probe, indexed, query, kept, plan, measured[indexed])
+    samples = sample_sides(measured, partitions)
+    if condition.first_only and probe.columns.distance:
+        raise InputError(
+            "when the zones are partitioned, tag cannot take each left row's own distance. "
+            "Use sg.join, or one distance for all."
+        )
+    if condition.first_only and not samples[probe].rows["is_point"].to_numpy().all():
+        raise InputError(
+            "tag takes only points when the zones are partitioned, and the left side holds lines "
+            "or polygons. Use sg.join, or make the zones small enough to broadcast."
+        )
+    query, plan, plane = plan_query(
+        join, *(o._replace(points=samples[o.side].points) for o in outlines)
+    )
+    streamed, held = (samples[side].in_plane(plane) for side in measured)
+    cells = map_cells(streamed, held, partitions, not condition.first_only)
+    routing = f"{len(cells.boxes):,} QR cells, of which {cells.salted_cells} are salted"
+    return PartitionedJoin(
+        probe.relation,
+        indexed.relation.types(indexed.columns.values),
+        query,
+        kept,
+        replace(described(plan, routing), cells=cells, plane=plane),
+        indexed.relation,
+        cells,
+        plane,
+        probe.surely_points,
+    )

@@ -1,0 +1,67 @@
+"""From a DataFrame to a node of the plan, and back."""
+
+from collections.abc import Mapping, Sequence
+
+from pyspark.sql import DataFrame
+
+from sparkgeo.expr.tree import Expr, Opaque
+from sparkgeo.plan.nodes import Filter, Node, Project, Scan, SparkRows, Vouch, descend
+from sparkgeo.plan.physical import files_under
+from sparkgeo.plan.relation import Relation
+from sparkgeo.schema.types import Fields
+from sparkgeo.sources.base import Trusted
+from sparkgeo.sources.discovery import scan_of
+from sparkgeo.sources.opened import Opened
+from sparkgeo.spark.lineage import files_in, lineage_of
+from sparkgeo.spark.lineage.labels import labelled
+from sparkgeo.spark.lineage.model import ParquetFiles
+
+
+def relation_of(df: DataFrame, prefix: str = "c") -> Relation:
+    fields = {f"{prefix}{at}": field for at, field in enumerate(df.schema.fields)}
+    return Relation(_node(df, fields), df, prefix, fields)
+
+
+def _node(df: DataFrame, fields: Fields) -> Node:
+    leaf, columns, conditions = lineage_of(df)
+    if isinstance(leaf, ParquetFiles):
+        leaf = _scanned(df, leaf, conditions)
+    if isinstance(leaf, str):
+        return SparkRows(leaf)
+    named = {}
+    for (name, field), expr in zip(fields.items(), columns, strict=True):
+        agrees = (
+            isinstance(expr, Opaque) or expr.type.simpleString() == field.dataType.simpleString()
+        )
+        named[name] = expr if agrees else Opaque(field.dataType, f"the column {field.name}")
+    return Project(Filter(leaf, tuple(conditions)) if conditions else leaf, named)
+
+
+def _scanned(df: DataFrame, files: ParquetFiles, conditions: Sequence[Expr]) -> Node | str:
+    found = scan_of(df.sparkSession, files, conditions)
+    return found if isinstance(found, str) else Vouch(Scan(found[0]), found[1])
+
+
+def files_read(relation: Relation) -> frozenset[str]:
+    """Return the files that the rows are made from, and the folders that were listed for them."""
+    is_known = isinstance(list(descend(relation))[-1], Scan)
+    return files_under(relation) | (frozenset() if is_known else files_in(relation.df))
+
+
+def with_label(opened: Opened) -> DataFrame:
+    """Return an opened DataFrame by which later calls know its source."""
+    df, source = opened.df, opened.source
+    if source is not None:
+        return labelled(df, Vouch(Scan(source), opened.trusted), df.columns, source.files)
+    return vouched(df, opened.trusted)
+
+
+def vouched(df: DataFrame, trusted: Mapping[str, Trusted]) -> DataFrame:
+    """Return a DataFrame whose boxes and cells, given by its own names, later calls will trust."""
+    if not any(each.columns for each in trusted.values()):
+        return df
+    relation = relation_of(df)
+    named = {field.name: relation.column(name) for name, field in relation.fields.items()}
+    if len(named) < len(relation.fields):
+        return df
+    return labelled(df, Vouch(Project(relation, named), trusted), df.columns)
