@@ -51,7 +51,7 @@ def transformer_with_heights(source: str, target: str) -> Transformation:
         except ProjError:
             raise InputError(
                 f"PROJ knows no way from {describe(source)} to {describe(target)}. "
-                "Check the CRS of each side, or state it with left_crs= or right_crs=."
+                "Check both, and correct a wrong one with crs= in sg.read or sg.with_geometry."
             ) from None
     return Transformation(tuple(steps), guessed)
 

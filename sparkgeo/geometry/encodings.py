@@ -31,6 +31,10 @@ EWKT_SRID = r"(?i)^\s*SRID=(?P<srid>\d{1,9});"
 _HEX = r"^(?:\\x)?0[01](?:[0-9a-fA-F]{2})*$"
 
 
+class UnparsedError(InputError):
+    """Text is no geometry."""
+
+
 def normalise(column: pa.Array, layout: str | None, label: str, lenient: bool) -> Points | pa.Array:
     """Return points or unchecked WKB. Text that does not parse is null if `lenient`."""
     if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
@@ -74,9 +78,9 @@ def _parse(text: pa.Array, label: str, lenient: bool) -> pa.Array:
         )
     failed = present(text) & shapely.is_missing(shapes)
     if failed.any() and not lenient:
-        raise InputError(
+        raise UnparsedError(
             f"{label} holds {values[failed][0][:60]!r}, which is not WKT, GeoJSON or hex WKB, or "
-            f'is curved, or nested over {MAX_NESTING} deep. Fix the value, or pass invalid="skip".'
+            f"is curved, or nested over {MAX_NESTING} deep. Fix the value, or filter out its row."
         )
     return shapely_to_wkb(shapes)
 

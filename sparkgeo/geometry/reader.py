@@ -12,7 +12,7 @@ import shapely
 from sparkgeo.arrays import Flags, Integers, Objects, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import binary_parts, present
-from sparkgeo.geometry.encodings import EWKT_SRID, geoarrow_to_wkb, normalise
+from sparkgeo.geometry.encodings import EWKT_SRID, UnparsedError, geoarrow_to_wkb, normalise
 from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
 from sparkgeo.geometry.longitudes import (
     OVERLAP,
@@ -37,13 +37,14 @@ _VERTICES_PER_CHECK = 100_000
 class GeometryReader:
     """`label` names the column in messages; `invalid` is "repair", "error" or "skip".
 
+    It is None, which repairs, where the call has no such option for a message to advise.
     `srid` is set where the CRS was taken from the first values, and the others must agree.
     `turn` is 360 degrees where x is a longitude, which `read` then takes to be periodic.
     """
 
     label: str
     layout: str | None = None
-    invalid: str = "repair"
+    invalid: str | None = None
     srid: int = 0
     turn: float = 0
 
@@ -87,8 +88,8 @@ class GeometryReader:
             value = wkb[row].as_py()
             raise InputError(
                 f"{self.label} holds corrupt WKB ({len(value)} bytes, starting "
-                f"{value[:12].hex()}): {FAULTS[faults[row]]}. Fix the value, or pass "
-                'invalid="skip" to have such rows match nothing.'
+                f"{value[:12].hex()}): {FAULTS[faults[row]]}. Fix the value, or filter out its row."
+                + self._advice
             )
         return Layer(shapes, wkb, int(np.count_nonzero(faults)))
 
@@ -131,7 +132,7 @@ class GeometryReader:
 
     def report(self, invalid_rows: int) -> None:
         if invalid_rows:
-            done = "Repaired" if self.invalid == "repair" else "Skipped"
+            done = "Skipped" if self.invalid == "skip" else "Repaired"
             log.warning("%s %d invalid geometries in %s.", done, invalid_rows, self.label)
 
     def srids(self, column: pa.Array) -> Integers:
@@ -157,7 +158,14 @@ class GeometryReader:
         return int(srids.max())
 
     def _normalise(self, column: pa.Array) -> Points | pa.Array:
-        return normalise(column, self.layout, self.label, lenient=self.invalid == "skip")
+        try:
+            return normalise(column, self.layout, self.label, lenient=self.invalid == "skip")
+        except UnparsedError as error:
+            raise InputError(f"{error}{self._advice}") from None
+
+    @property
+    def _advice(self) -> str:
+        return ' With invalid="skip", such rows match nothing.' if self.invalid else ""
 
     def _replace(self, invalid: Objects) -> Objects:
         if self.invalid == "error":

@@ -79,7 +79,7 @@ def require_measurable(metric: Metric, left_crs: str | None, right_crs: str | No
     if metric.on_ground and None in (left_crs, right_crs):
         raise InputError(
             f"unit={metric.unit!r} is distance on the ground, and the CRS is unknown. State it "
-            'with crs= where the data is read or with left_crs= and right_crs=, or use unit="crs".'
+            'with crs= in sg.read or sg.with_geometry, or use unit="crs".'
         )
     if metric.on_ground:
         for crs in (left_crs, right_crs):

@@ -28,7 +28,7 @@ def side_of(
     name: str = "table",
     on: Names | None = None,
     crs: Any = None,
-    invalid: str = "repair",
+    invalid: str | None = None,
     as_chips: bool = False,
 ) -> Side:
     """A tessellation stands for the rows that it was made from, unless `as_chips`."""

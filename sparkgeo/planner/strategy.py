@@ -114,7 +114,7 @@ def _choose(join: SpatialJoin) -> tuple[PhysicalJoin, Side]:
         if join.options.strategy == "broadcast":
             raise InputError(
                 f'strategy="broadcast" needs a side under {candidate(name).limit >> 20} MB '
-                f'({describe_sizes(known)}). Use strategy="auto", or bring fewer columns.'
+                f'({describe_sizes(known)}). Use strategy="auto", or select fewer columns.'
             )
     sizes = {
         name: known[name] if name in known and known[name].complete else measure(side, None)

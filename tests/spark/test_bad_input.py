@@ -121,3 +121,13 @@ def test_a_kept_zone_is_never_silently_taken_for_the_left_geometry(dots, zones):
     tagged = sg.tag(dots.drop("geometry"), zones, keep_geometry=True)
     with pytest.raises(sg.InputError, match="could be geometry or lon/lat"):
         sg.join(tagged, zones)
+
+
+@pytest.mark.parametrize("value", ["x'0101'", "'POINT (1'"])
+def test_an_error_advises_only_options_that_the_call_takes(spark, tmp_path, value):
+    broken = sg.with_geometry(spark.sql(f"SELECT {value} geometry"), "geometry", crs=4326)
+    with pytest.raises(Exception, match='its row. With invalid="skip"'):
+        sg.join(broken, broken).collect()
+    for call in (sg.dissolve, lambda df: sg.write(df, tmp_path / "t")):
+        with pytest.raises(Exception, match="filter out its row.(?! With)"):
+            call(broken).collect()
