@@ -195,11 +195,11 @@ def _unified(args: Sequence[Expr], comparing: bool = False) -> tuple[Expr, ...]:
 
 
 def _arithmetic(function: str, args: tuple[Expr, ...]) -> Expr:
-    """Whether whole numbers can overflow is for expr/statistics.py to settle."""
+    """Whether it can overflow or divide by zero is for expr/statistics.py to settle."""
     require(isinstance(args[0].type, T.IntegralType | _FLOATS))
-    if function in "/%":
-        require(isinstance(args[1], Literal) and 0 < (args[1].value or 0) < np.inf)
-        require(function == "/" or isinstance(args[0].type, T.IntegralType))
+    if function == "%":
+        is_positive = isinstance(args[1], Literal) and (args[1].value or 0) > 0
+        require(is_positive and isinstance(args[0].type, T.IntegralType))
     if function == "/":
         args = tuple(cast(arg, DOUBLE) for arg in args)
     return Call(args[0].type, function, args=args)

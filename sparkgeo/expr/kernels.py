@@ -1,7 +1,8 @@
 """Spark's functions in Arrow.
 
 Each gives a value for every input and raises nothing, so neither ANSI mode nor the order of
-evaluation can change a result. expr/binding.py admits only the arguments for which that holds.
+evaluation can change a result. expr/binding.py and expr/statistics.py admit only the
+arguments for which that holds.
 """
 
 from collections.abc import Callable

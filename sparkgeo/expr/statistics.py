@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import types as T
 
-from sparkgeo.expr.kernels import KERNELS, Values
+from sparkgeo.expr.kernels import KERNELS, Values, as_array
 from sparkgeo.expr.tree import Call, Expr, Literal, stored_path
 
 # Takes a column's path and type. Gives its bounds in each row group, null where unknown.
@@ -83,15 +83,19 @@ def is_disputed(condition: Expr, statistics: Statistics, negated: bool = False) 
     return bool(pc.any(pc.equal(bounds[is_lower_limit], 0)).as_py())
 
 
-def may_overflow(expr: Expr, statistics: Statistics = lambda path, kind: None) -> bool:
-    """An overflow is an error or a wrapped number, by ANSI mode, so it is Spark's to meet."""
-    return any(
-        isinstance(part, Call)
-        and part.function in ("+", "-", "*", "negative", "abs")
-        and isinstance(part.type, T.IntegralType)
-        and _magnitude(part, statistics) >= _capacity(part.type)
-        for part in expr.walk()
-    )
+def may_fail(expr: Expr, statistics: Statistics = lambda path, kind: None) -> bool:
+    """What comes of an overflow or a zero divisor depends on ANSI mode, so it is left to Spark."""
+    return any(_may_fail(part, statistics) for part in expr.walk() if isinstance(part, Call))
+
+
+def _may_fail(call: Call, statistics: Statistics) -> bool:
+    if call.function == "/":
+        bounds = _bounds(call.args[1], statistics)
+        clear = bounds and pc.or_(pc.greater(bounds[0], 0), pc.less(bounds[1], 0))
+        return clear is None or not pc.all(as_array(clear, 1, pa.bool_()), skip_nulls=False).as_py()
+    grows = call.function in ("+", "-", "*", "negative", "abs")
+    whole = isinstance(call.type, T.IntegralType)
+    return grows and whole and _magnitude(call, statistics) >= _capacity(call.type)
 
 
 def _capacity(kind: T.DataType) -> int:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pyspark.sql import types as T
 
 from sparkgeo.batches import Stage
-from sparkgeo.expr.statistics import may_overflow
+from sparkgeo.expr.statistics import may_fail
 from sparkgeo.expr.tree import Column, Expr, conjuncts, first_opaque, references
 from sparkgeo.operators.expressions import FilterRows, ProjectRows
 from sparkgeo.operators.join import JoinRows
@@ -137,8 +137,8 @@ def _join(join: BroadcastJoin, wanted: dict[str, Expr], conditions: tuple[Expr, 
     query, own = join.query, join.own_types
     pushed = tuple(each for each in conditions if join.lower(each) is not None)
     after = tuple(each for each in conditions if join.lower(each) is None)
-    if unsafe := next(filter(may_overflow, [*wanted.values(), *after]), None):
-        raise _OnlySparkError(f"{unsafe}, which may overflow")
+    if unsafe := next(filter(may_fail, [*wanted.values(), *after]), None):
+        raise _OnlySparkError(f"{unsafe}, which may overflow or divide by zero")
     names = references([*wanted.values(), *after])
     made = {name: own[name] for name in names if name in own}
     if query.first_only and join.kept.probe == "unmatched" and not made:

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from sparkgeo.batches import Batches, Stage
-from sparkgeo.expr.statistics import may_overflow
+from sparkgeo.expr.statistics import may_fail
 from sparkgeo.expr.tree import Expr, first_opaque
 from sparkgeo.grids.base import Grid
 from sparkgeo.spark.broadcast import broadcast
@@ -86,7 +86,7 @@ class Source(abc.ABC):
 
     def obstacle(self, expr: Expr) -> str | None:
         """Return why only Spark can evaluate this expression over the stored columns, if so."""
-        return f"{expr}, which may overflow" if may_overflow(expr) else None
+        return f"{expr}, which may overflow or divide by zero" if may_fail(expr) else None
 
     def can_read(self, expr: Expr) -> bool:
         return not (first_opaque([expr]) or self.obstacle(expr))

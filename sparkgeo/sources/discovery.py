@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 from sparkgeo.errors import InputError
 from sparkgeo.expr.kernels import as_array
-from sparkgeo.expr.statistics import may_overflow
+from sparkgeo.expr.statistics import may_fail
 from sparkgeo.expr.tree import Expr, conjuncts, first_opaque, references
 from sparkgeo.partition.folders import folder_values
 from sparkgeo.schema.types import arrow_type
@@ -88,7 +88,7 @@ def _wanted(
     for condition in (part for each in conditions for part in conjuncts(each)):
         names = references([condition])
         if names and folders.keys() >= set(names):
-            if not (first_opaque([condition]) or may_overflow(condition)):
+            if not (first_opaque([condition]) or may_fail(condition)):
                 met = as_array(condition.evaluate(batch), len(paths), pa.bool_()).to_pylist()
                 wanted = [bool(a and b) for a, b in zip(wanted, met, strict=True)]
     return list(compress(paths, wanted)) or paths[:1]

@@ -14,7 +14,7 @@ from pyspark.sql import types as T
 
 from sparkgeo.arrays import Flags, Floats, Integers
 from sparkgeo.expr.kernels import as_array
-from sparkgeo.expr.statistics import is_disputed, may_hold, may_overflow
+from sparkgeo.expr.statistics import is_disputed, may_fail, may_hold
 from sparkgeo.expr.tree import Call, Column, Expr, references, stored_path
 from sparkgeo.partition.folders import folder_values
 from sparkgeo.schema.types import arrow_type
@@ -142,7 +142,11 @@ class ParquetScan(Source):
                 return f"the stored column {name}, which PyArrow would not read as Spark does"
         if self.spark_reads and is_disputed(expr, self.statistics):
             return f"{expr}, where Spark's reader has its own view of NaN and -0.0"
-        return f"{expr}, which may overflow" if may_overflow(expr, self.statistics) else None
+        return (
+            f"{expr}, which may overflow or divide by zero"
+            if may_fail(expr, self.statistics)
+            else None
+        )
 
     def boxes(self, geometry: Expr) -> Floats | None:
         """Return each row group's box from its statistics, boundless where they fall short."""

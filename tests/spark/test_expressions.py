@@ -28,6 +28,7 @@ VALUES = {
     "long": (pa.int64(), [0, -7, 2**53 + 1, 2**63 - 1, -(2**63)]),
     "float": (pa.float32(), [0.0, -0.0, 0.1, 0.5, 16_777_216.0, NAN, -INF]),
     "double": (pa.float64(), [0.0, -0.0, 0.1, 0.5, 5.0, 2.0**53, 1e308, NAN, INF]),
+    "rate": (pa.float64(), [0.1, 3.0, 1e-320, INF, NAN]),
     "money": (pa.decimal128(9, 2), [Decimal("0.10"), Decimal("0.50"), Decimal("-5.00")]),
     "text": (pa.string(), ["", "card", "Card", "card ", "cash", "é", "e\u0301", "😀", "a%", "5"]),
     "flag": (pa.bool_(), [True, False]),
@@ -36,7 +37,7 @@ VALUES = {
     "clock": (pa.timestamp("us"), TIMES),
     "box": (pa.struct({"x": pa.float64()}), [{"x": 0.5}, {"x": None}, {"x": 7.0}]),
 }
-NUMBERS = ["tiny", "small", "int", "long", "float", "double", "money", "box.x", "part"]
+NUMBERS = ["tiny", "small", "int", "long", "float", "double", "rate", "money", "box.x", "part"]
 CONSTANTS = ["0", "1", "2", "5", "-3", "0.1", "0.5", "0.0", "16777217", "9007199254740993", "1e308"]
 COMPARISONS = {"=": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
 COMPARISONS |= {">": operator.gt, ">=": operator.ge, "<=>": lambda a, b: a.eqNullSafe(b)}
