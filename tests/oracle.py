@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import shapely
 
 PREDICATES = [
@@ -21,6 +22,16 @@ NEAREST_CASES = json.loads((Path(__file__).parent / "cases/nearest.json").read_t
 def from_wkt(texts):
     with np.errstate(all="ignore"):
         return shapely.from_wkt(np.array(texts, object))
+
+
+def as_wkb(shapes):
+    if isinstance(shapes, pa.Array):
+        return shapes
+    return pa.array(shapely.to_wkb(np.array(shapes, object)), pa.binary())
+
+
+def pairs_of(case):
+    return ordered(row for row in case["expected"] if None not in row)
 
 
 def ordered(rows):
@@ -42,7 +53,7 @@ def brute_force(left, right, predicate, how="inner"):
     return rows_of(holds, how)
 
 
-def rows_of(holds, how):
+def rows_of(holds, how="inner"):
     alone = holds.any(axis=1) if how == "semi" else ~holds.any(axis=1)
     rows = [] if how in ("semi", "anti") else np.argwhere(holds).tolist()
     if how in ("left", "full", "semi", "anti"):

@@ -24,7 +24,7 @@ from sparkgeo.kernels.box_tree import hilbert_keys
 from sparkgeo.operators.derive import Derive
 from sparkgeo.planner.windows import meeting_any, windows_around
 from tests import oracle
-from tests.engine import as_wkb
+from tests.oracle import as_wkb
 
 CRS = "OGC:CRS84"
 seeds = st.integers(0, 2**32).map(np.random.default_rng)

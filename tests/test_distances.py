@@ -13,13 +13,13 @@ from pyproj import Geod, Transformer
 from sparkgeo import InputError
 from sparkgeo.matching import proximity
 from tests import oracle
-from tests.engine import join, nearest
+from tests.matches import matches, nearest
 
 CRS, GEOD = "OGC:CRS84", Geod(ellps="WGS84")
 PLANS = [{"index": side, "partitions": n} for side in ("right", "left") for n in (None, 1, 7)]
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
-plans, partition_counts = st.sampled_from(PLANS), st.sampled_from([None, 2, 9])
+plans = st.sampled_from(PLANS)
 
 
 def flat_distances(left, right):
@@ -93,17 +93,14 @@ def test_hard_distance_cases(case):
     left, right = oracle.from_wkt(case["left"]), oracle.from_wkt(case["right"])
     options = {"crs": [case["crs"]] * 2, "distance": case["distance"], "unit": case["unit"]}
     for plan in PLANS:
-        assert join(left, right, "dwithin", case["how"], **options, **plan) == oracle.ordered(
-            case["expected"]
-        )
+        assert matches(left, right, "dwithin", **options, **plan) == oracle.pairs_of(case)
 
 
-@pytest.mark.parametrize("partitions", [None, 5])
 @pytest.mark.parametrize("case", oracle.NEAREST_CASES, ids=lambda case: case["name"])
-def test_hard_nearest_cases(case, partitions):
+def test_hard_nearest_cases(case):
     left = oracle.from_wkt(case["left"])
     right = None if case["exclude_self"] else oracle.from_wkt(case["right"])
-    rows = nearest(left, right, case["crs"], case["unit"], partitions, k=case["k"], all_ties=True)
+    rows = nearest(left, right, case["crs"], case["unit"], k=case["k"], all_ties=True)
     assert [(i, j, d and round(d, 3)) for i, j, d, *_ in rows] == oracle.ordered(case["expected"])
 
 
@@ -118,37 +115,37 @@ def test_jts_distance_cases(conformance, partitions):
                 empty = a[0].is_empty or b[0].is_empty
                 if op.get("name") == "distance":
                     expected = None if empty else pytest.approx(float(op.text))
-                    assert nearest(a, b, partitions=partitions, k=1)[0][2] == expected
+                    assert nearest(a, b, k=1)[0][2] == expected
                 else:
                     options = {
                         "distance": float(op.get("arg3")),
                         "unit": "crs",
                         "partitions": partitions,
                     }
-                    assert bool(join(a, b, "dwithin", **options)) == (
+                    assert bool(matches(a, b, "dwithin", **options)) == (
                         "true" in op.text and not empty
                     )
                 checked += 1
     assert checked > 30
 
 
-@given(seeds, st.sampled_from(oracle.HOWS), st.sampled_from([0, 1, 2.5, "left", "right"]), plans)
-def test_any_shapes_within_a_planar_distance(random, how, distance, plan):
+@given(seeds, st.sampled_from([0, 1, 2.5, "left", "right"]), plans)
+def test_any_shapes_within_a_planar_distance(random, distance, plan):
     left, right = oracle.any_shapes(random, 30), oracle.any_shapes(random, 25)
     limits, radii = distance, [None, None]
     if isinstance(distance, str):
         own = random.choice([0, 1, 4.5, np.nan], len(left if distance == "left" else right))
         limits = own[:, None] if distance == "left" else own
         radii[distance == "right"] = [None if np.isnan(r) else r for r in own]
-    rows = join(left, right, "dwithin", how, radii=radii, distance=distance, unit="crs", **plan)
-    assert rows == oracle.rows_of(flat_distances(left, right) <= limits, how)
+    rows = matches(left, right, "dwithin", radii=radii, distance=distance, unit="crs", **plan)
+    assert rows == oracle.rows_of(flat_distances(left, right) <= limits)
 
 
 @given(seeds, plans)
 def test_points_at_exactly_a_planar_distance(random, plan):
     left, right = (shapely.points(random.integers(0, 40, (200, 2)) / 1e4 - 74) for _ in range(2))
     expected = oracle.rows_of(shapely.dwithin(left[:, None], right, 0.0005), "inner")
-    assert join(left, right, "dwithin", distance=0.0005, unit="crs", **plan) == expected
+    assert matches(left, right, "dwithin", distance=0.0005, unit="crs", **plan) == expected
 
 
 @given(seeds, st.sampled_from([None, 0, 1]), plans)
@@ -162,19 +159,17 @@ def test_points_within_a_ground_distance(random, per_row, plan):
         radii[per_row] = own = np.sort(distances, axis=1 - per_row).take(5, axis=1 - per_row)
         limit, limits = "own", own if per_row else own[:, None]
     options = {"crs": (CRS, CRS), "radii": radii, "distance": limit, "unit": "m"}
-    rows = join(shapely.points(a), shapely.points(b), "dwithin", **options, **plan)
+    rows = matches(shapely.points(a), shapely.points(b), "dwithin", **options, **plan)
     expected = set(oracle.rows_of(distances <= limits, "inner"))
     assert len(rows) == len(set(rows))
     # Which way round PROJ is asked changes its last digit.
     assert all(abs((distances - limits)[pair]) < 1e-8 for pair in expected ^ set(rows))
 
 
-@given(
-    seeds, st.sampled_from([1, 3]), st.booleans(), st.sampled_from([np.inf, 3]), partition_counts
-)
-def test_nearest_shapes_in_the_plane(random, k, all_ties, limit, partitions):
+@given(seeds, st.sampled_from([1, 3]), st.booleans(), st.sampled_from([np.inf, 3]))
+def test_nearest_shapes_in_the_plane(random, k, all_ties, limit):
     left, right = oracle.any_shapes(random, 30), oracle.any_shapes(random, 40)
-    rows = nearest(left, right, partitions=partitions, k=k, all_ties=all_ties, distance=limit)
+    rows = nearest(left, right, k=k, all_ties=all_ties, distance=limit)
     assert_same_neighbours(rows, ranked(flat_distances(left, right), k, all_ties, limit))
     left, right = oracle.repaired(left), oracle.repaired(right)
     for i, j, distance, _, closest in (row for row in rows if row[1] is not None):
@@ -182,20 +177,20 @@ def test_nearest_shapes_in_the_plane(random, k, all_ties, limit, partitions):
         assert gaps == pytest.approx([distance, 0], abs=1e-9)
 
 
-@given(seeds, st.sampled_from([1, 4]), st.booleans(), st.sampled_from([1, 3, 60]), partition_counts)
-def test_nearest_other_rows_of_a_group_among_piles(random, k, all_ties, groups, partitions):
+@given(seeds, st.sampled_from([1, 4]), st.booleans(), st.sampled_from([1, 3, 60]))
+def test_nearest_other_rows_of_a_group_among_piles(random, k, all_ties, groups):
     points = shapely.points(random.integers(0, 6, (150, 2)) * random.integers(0, 2, (150, 1)))
     keys = random.integers(0, groups, 150)
     distances = np.where(keys[:, None] == keys, flat_distances(points, points), np.nan)
     np.fill_diagonal(distances, np.nan)
-    rows = nearest(points, None, partitions=partitions, keys=(keys, keys), k=k, all_ties=all_ties)
+    rows = nearest(points, None, keys=keys, k=k, all_ties=all_ties)
     assert_same_neighbours(rows, ranked(distances, k, all_ties))
 
 
-@given(seeds, partition_counts)
-def test_nearest_points_on_the_ground(random, partitions):
+@given(seeds)
+def test_nearest_points_on_the_ground(random):
     a, b = np.split(awkward_places(random, 160), [40])
-    rows = nearest(shapely.points(a), shapely.points(b), CRS, "km", partitions, k=3)
+    rows = nearest(shapely.points(a), shapely.points(b), CRS, "km", k=3)
     assert_same_neighbours(rows, ranked(ground_distances(a, b) / 1000, 3), abs=1e-7, rel=0)
 
 
@@ -219,7 +214,7 @@ def test_ground_distance_to_a_line_is_within_a_centimetre_or_a_millionth(random,
     assert distance >= expected - tolerance or vertices == 2
     for limit, rows in ((distance + 2 * tolerance, [(0, 0)]), (distance - 2 * tolerance, [])):
         options = {"crs": (CRS, CRS), "distance": limit, "unit": "m", "partitions": 3}
-        assert limit < 0 or join([a], [b], "dwithin", **options) == rows
+        assert limit < 0 or matches([a], [b], "dwithin", **options) == rows
 
 
 @pytest.mark.parametrize(
@@ -245,13 +240,13 @@ def test_whatever_lies_in_a_wide_area_is_at_no_distance(random, plan):
     )
     areas = np.append(shapely.box(*corners.reshape(6, 4).T), shapely.box(-180, 60, 180, 90))
     points = shapely.points(random.uniform([-180, -90], [180, 90], (150, 2)))
-    rows = join(points, areas, "dwithin", crs=(CRS, CRS), distance=0, unit="m", **plan)
+    rows = matches(points, areas, "dwithin", crs=(CRS, CRS), distance=0, unit="m", **plan)
     assert rows == oracle.brute_force(points, areas, "intersects")
 
 
 def test_a_shape_may_run_past_the_antimeridian_and_strays_match_nothing():
     points = shapely.points([(-179, 0), (181, 0), (-736, 0), (179, 95)])
-    rows = join(
+    rows = matches(
         points, [shapely.box(178, -1, 182, 1)], "dwithin", crs=(CRS, CRS), distance=1, unit="km"
     )
     assert rows == [(0, 0), (1, 0)]
@@ -261,7 +256,8 @@ def test_many_matches_come_in_bounded_chunks(monkeypatch):
     monkeypatch.setattr(proximity, "_PAIRS_PER_CHUNK", 50)
     for right in ([shapely.Point(0, 0)] * 90, [shapely.box(0, 0, 1, 1)] * 90):
         assert (
-            len(join([shapely.Point(0, 1)] * 40, right, "dwithin", distance=1, unit="crs")) == 3600
+            len(matches([shapely.Point(0, 1)] * 40, right, "dwithin", distance=1, unit="crs"))
+            == 3600
         )
 
 
@@ -269,4 +265,4 @@ def test_many_matches_come_in_bounded_chunks(monkeypatch):
 def test_a_row_s_own_distance_must_be_one(value):
     point = [shapely.Point(0, 0)]
     with pytest.raises(InputError, match="cannot be negative, NaN"):
-        join(point, point, "dwithin", radii=([value], None), distance="own", unit="crs")
+        matches(point, point, "dwithin", radii=([value], None), distance="own", unit="crs")

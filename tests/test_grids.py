@@ -10,7 +10,7 @@ from sparkgeo.grids.base import NO_CELL
 from sparkgeo.grids.h3 import H3Grid
 from sparkgeo.grids.qr import QRGrid
 from tests import oracle
-from tests.engine import join
+from tests.matches import matches
 
 CRS = "OGC:CRS84"
 
@@ -64,7 +64,7 @@ def test_approximate_mode_follows_the_cell_centre(option, plan):
         centres = [h3.cell_to_latlng(h3.latlng_to_cell(y, x, 3))[::-1] for x, y in xy]
     else:
         centres = (np.floor(xy / 0.7) + 0.5) * 0.7
-    rows = join(
+    rows = matches(
         shapely.points(xy), zones, "within", crs=(CRS, CRS), mode="approximate", **option, **plan
     )
     assert rows == oracle.brute_force(shapely.points(centres), zones, "within")
@@ -75,4 +75,4 @@ def test_approximate_mode_follows_the_cell_centre(option, plan):
 def test_approximate_mode_refuses_lines(index):
     line = shapely.LineString([(0, 0), (1, 1)])
     with pytest.raises(InputError, match="holds a LineString"):
-        join([shapely.Point(0, 0)], [line], index=index, mode="approximate")
+        matches([shapely.Point(0, 0)], [line], index=index, mode="approximate")

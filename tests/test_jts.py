@@ -1,4 +1,4 @@
-"""The JTS predicate and relate cases, run as joins."""
+"""The JTS predicate and relate cases, put to the matcher and the router."""
 
 import re
 import xml.etree.ElementTree as ET
@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 import shapely
 
-from tests.engine import join
+from tests.matches import matches
 from tests.oracle import PREDICATES
 
 
@@ -69,7 +69,7 @@ def test_jts_cases(conformance, plan):
         cases = [check for check in everything if check[2] == predicate]
         for start in range(0, len(cases), 25):
             a, b, _, expected = zip(*cases[start : start + 25], strict=True)
-            rows = set(join(pa.array(a), pa.array(b), predicate, **plan))
+            rows = set(matches(pa.array(a), pa.array(b), predicate, **plan))
             wrong += [
                 cases[start + i] for i, holds in enumerate(expected) if ((i, i) in rows) != holds
             ]

@@ -2,6 +2,7 @@
 
 import shutil
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -21,29 +22,22 @@ from sparkgeo.spark import mapped_cache
 from sparkgeo.spark.launch_settings import launch_settings
 from sparkgeo.spark.mapped_cache import MappedCache
 from tests import oracle
-from tests.engine import LocalSide, join, nearest
-from tests.test_distances import flat_distances, plans, seeds
+from tests.matches import Input, matches, nearest, pairs_in, question, search_of
+from tests.test_distances import flat_distances, seeds
 from tests.test_functions import run
+from tests.test_partitions import assert_one_owner
 
 
 def searched(left, right, distance, need, keys=(None, None)):
     """Return the pairs within a distance, and the number of exact tests that found them."""
     probe, indexed = (
-        LocalSide(name, shapes, None, "repair", keys=own)
+        Input.of(name, shapes, keys=own)
         for name, shapes, own in zip(("left", "right"), (left, right), keys, strict=True)
     )
     near, first = Proximity(Metric("crs"), distance), need == Need.FIRST
     query = Query("dwithin", probe.columns, indexed.columns, first_only=first, near=near)
     search = Search(query, query.rebuild(indexed.rows, True))
-    return pairs_of(search, probe, need), search.near.tested
-
-
-def pairs_of(search, probe, need):
-    return [
-        pair
-        for part, found in search.chunks(probe.rows, need)
-        for pair in zip(part["left"].to_numpy()[found.probe], found.indexed, strict=True)
-    ]
+    return pairs_in(search, probe.rows, need), search.near.tested
 
 
 @given(seeds, st.sampled_from([0, 1, 6]), st.booleans())
@@ -55,14 +49,17 @@ def test_the_first_row_within_a_distance_is_the_lowest(random, distance, keyed):
     assert pairs == [(i, row.argmax()) for i, row in enumerate(near) if row.any()]
 
 
-@given(seeds, st.sampled_from(oracle.HOWS), plans)
-def test_a_search_that_gives_up_its_grid_finds_the_same_rows(random, how, plan):
+@given(seeds, st.sampled_from([Need.ALL, Need.EACH_PROBE, Need.EACH_INDEXED]))
+def test_a_search_that_gives_up_its_grid_finds_the_same_rows(random, need):
     left, right = (shapely.points(random.integers(0, 60, (200, 2))) for _ in range(2))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(proximity, "_WASTEFUL_TESTS", 0)
         patch.setattr(proximity, "_PAIRS_PER_CHUNK", 8)
-        rows = join(left, right, "dwithin", how, distance=3, unit="crs", **plan)
-    assert rows == oracle.rows_of(shapely.dwithin(left[:, None], right, 3), how)
+        found, _ = searched(left, right, 3, need)
+    expected = oracle.rows_of(shapely.dwithin(left[:, None], right, 3))
+    assert sorted(found) == expected if need == Need.ALL else set(found) <= set(expected)
+    side = need == Need.EACH_INDEXED
+    assert {pair[side] for pair in found} == {pair[side] for pair in expected}
 
 
 @pytest.mark.parametrize("need", [Need.FIRST, Need.EACH_PROBE, Need.EACH_INDEXED])
@@ -76,23 +73,19 @@ def test_a_crowd_costs_few_tests_unless_all_pairs_are_needed(need, spread, size)
     assert tested < 100 * len(crowd)
 
 
-@given(seeds, st.sampled_from(["intersects", "within", "touches"]), plans)
-def test_a_crowd_matched_through_parts_of_its_index_gives_the_same_rows(random, predicate, plan):
+@given(seeds, st.sampled_from(["intersects", "within", "touches"]))
+def test_a_crowd_matched_through_parts_of_its_index_gives_the_same_rows(random, predicate):
     left, right = oracle.any_shapes(random, 30), oracle.any_shapes(random, 70)
-    probe, indexed = (
-        LocalSide("left", left, None, "repair"),
-        LocalSide("right", right, None, "repair"),
-    )
-    query = Query(predicate, probe.columns, indexed.columns, first_only=True)
+    expected = oracle.brute_force(left, right, predicate)
+    query, _, probe, indexed = question(left, right, predicate)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(crowds, "_PAIRS_PER_ROW", 0)
         patch.setattr(crowds, "PAIRS_PER_CHUNK", 3)
         patch.setattr(matcher, "PAIRS_PER_CHUNK", 4)
-        for how in ("semi", "anti"):
-            expected = oracle.brute_force(left, right, predicate, how)
-            assert join(left, right, predicate, how, **plan) == expected
-        firsts = pairs_of(Search(query, query.rebuild(indexed.rows, False)), probe, Need.FIRST)
-    assert dict(firsts) == dict(reversed(oracle.brute_force(left, right, predicate)))
+        for index, partitions in (("left", 1), ("right", 1), (random.choice(["left", "right"]), 7)):
+            assert_one_owner(expected, partitions, left, right, predicate, index)
+        firsts = pairs_in(search_of(replace(query, first_only=True), indexed.rows), probe.rows)
+    assert dict(firsts) == dict(reversed(expected))
 
 
 @pytest.mark.parametrize("index", ["left", "right"])
@@ -107,7 +100,10 @@ def test_a_semi_join_of_two_piles_lists_few_of_their_pairs(index, monkeypatch):
     monkeypatch.setattr(matcher.Matcher, "match_decoded", counted)
     points = shapely.points(np.zeros((20_000, 2)))
     boxes = shapely.box(np.repeat([5, -1], 10_000), -1, 9, 1)
-    assert len(join(points, boxes, how="semi", index=index)) == len(points)
+    query, _, probe, indexed = question(points, boxes, index=index)
+    need = Need.EACH_PROBE if index == "right" else Need.EACH_INDEXED
+    found = pairs_in(search_of(query, indexed.rows), probe.rows, need)
+    assert len({pair[index == "left"] for pair in found}) == len(points)
     assert sum(listed) < len(points) * 10_000 / 8
 
 
@@ -138,7 +134,7 @@ def test_many_neighbours_and_many_ties_come_in_order(random, k, all_ties):
 def test_deeply_overlapping_polygons_are_indexed_in_bounded_memory():
     random = np.random.default_rng(0)
     discs = shapely.buffer(shapely.points(random.random((50_000, 2)) * 20), 1, quad_segs=5)
-    side, points = LocalSide("right", discs, None, "repair"), random.random((20, 2)) * 20
+    side, points = Input.of("right", discs), random.random((20, 2)) * 20
     index = index_rows(side.rows, side.columns).index
     tracemalloc.start()
     try:
@@ -148,7 +144,7 @@ def test_deeply_overlapping_polygons_are_indexed_in_bounded_memory():
         tracemalloc.stop()
     points = shapely.points(points)
     expected = shapely.STRtree(discs).query(points, "intersects").T.tolist()
-    assert join(points, discs) == sorted(map(tuple, expected))
+    assert matches(points, discs) == sorted(map(tuple, expected))
 
 
 @pytest.mark.parametrize(("rows", "segments"), [(1, 10**9), (1, -(10**9)), (5000, 5000)])

@@ -14,7 +14,8 @@ from sparkgeo.geometry.longitudes import lapped, reach_of
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.planner.windows import meeting_any
 from tests import oracle
-from tests.engine import as_wkb, join, nearest
+from tests.matches import matches, nearest
+from tests.oracle import as_wkb
 
 LON_LAT = ("EPSG:4326", "OGC:CRS84")
 PLANS = [{"index": side, "partitions": n} for side in ("right", "left") for n in (None, 4)]
@@ -61,7 +62,7 @@ def test_every_way_to_write_longitudes_gives_the_same_pairs(plan, centre, wests)
         for predicate in predicates:
             expected = oracle.brute_force(left, ZONES, predicate)
             assert expected
-            assert join(*sides, predicate, crs=LON_LAT, **plan) == expected, predicate
+            assert matches(*sides, predicate, crs=LON_LAT, **plan) == expected, predicate
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,7 @@ def test_every_way_to_write_longitudes_gives_the_same_pairs(plan, centre, wests)
 @pytest.mark.parametrize("plan", PLANS[1:3])
 def test_every_mode_takes_longitudes_to_360(mode, plan):
     points = shapely.transform(POINTS, lambda xy: xy + np.array([0.3, 0.7]))
-    rows = join(turned(points, 180, 0), turned(ZONES, 180, -180), crs=LON_LAT, **mode, **plan)
+    rows = matches(turned(points, 180, 0), turned(ZONES, 180, -180), crs=LON_LAT, **mode, **plan)
     assert rows == oracle.brute_force(points, ZONES, "intersects")
 
 
@@ -109,24 +110,24 @@ def test_wide_shapes_and_strays_keep_their_planar_meaning(shape):
 def test_a_ring_round_a_pole_holds_the_pole(plan, step, west):
     rings = [Polygon([(x + west + 1, y) for x in range(0, 360, step)]) for y in (70, -75)]
     points = shapely.points([(x, y) for y in (80, -80, 60, -72) for x in (-180, 0, 180, 250)])
-    rows = join(points, rings, "within", crs=LON_LAT, **plan)
+    rows = matches(points, rings, "within", crs=LON_LAT, **plan)
     assert rows == [(i, i // 4) for i in range(8)]
 
 
 def test_decimal_longitudes_land_on_the_same_numbers():
-    assert join([Point(260.1, 5)], [box(-99.9, 0, -90, 9)], "touches", crs=LON_LAT) == [(0, 0)]
+    assert matches([Point(260.1, 5)], [box(-99.9, 0, -90, 9)], "touches", crs=LON_LAT) == [(0, 0)]
 
 
 def test_cells_on_either_side_of_180_still_touch():
     cells = [box(179, 0, 180, 1), box(180, 0, 181, 1)]
-    assert join(cells, cells, "touches", crs=LON_LAT) == [(0, 1), (1, 0)]
-    assert join([Point(180, 0.5)], cells, crs=LON_LAT) == [(0, 0), (0, 1)]
-    assert join(cells, [box(-180, -90, 180, 90)], "within", crs=LON_LAT) == [(0, 0), (1, 0)]
+    assert matches(cells, cells, "touches", crs=LON_LAT) == [(0, 1), (1, 0)]
+    assert matches([Point(180, 0.5)], cells, crs=LON_LAT) == [(0, 0), (0, 1)]
+    assert matches(cells, [box(-180, -90, 180, 90)], "within", crs=LON_LAT) == [(0, 0), (1, 0)]
 
 
 def test_strays_match_nothing():
     points = shapely.points([(-736, 5), (-16, 5), (704, 5), (344, 95)])
-    assert join(points, [box(-20, 0, -10, 90)], crs=LON_LAT) == [(1, 0)]
+    assert matches(points, [box(-20, 0, -10, 90)], crs=LON_LAT) == [(1, 0)]
 
 
 def test_a_ring_is_invalid_only_if_it_is_so_on_the_map():
@@ -138,10 +139,9 @@ def test_a_ring_is_invalid_only_if_it_is_so_on_the_map():
         strict.read(as_wkb([bow_tie]))
 
 
-@pytest.mark.parametrize("partitions", [None, 3])
-def test_distances_are_to_the_shape_that_a_map_shows(partitions):
+def test_distances_are_to_the_shape_that_a_map_shows():
     line = LineString([(178, 0), (179, 0), (-179, 0), (-178, 0)])
-    rows = nearest([Point(180.5, 1), Point(359, 0)], [line], "EPSG:4326", "m", partitions, k=1)
+    rows = nearest([Point(180.5, 1), Point(359, 0)], [line], "EPSG:4326", "m", k=1)
     geod = Geod(ellps="WGS84")
     expected = [geod.inv(0, 0, 0, 1)[2], geod.inv(-1, 0, -178, 0)[2]]
     assert [row[2] for row in rows] == pytest.approx(expected)

@@ -1,4 +1,4 @@
-"""Every mode, grid, strategy and indexed side against brute force, without Spark."""
+"""The matcher in every mode and grid, and the router, against brute force, without Spark."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,8 @@ from sparkgeo.matching.index import Index
 from sparkgeo.matching.indexing import index_rows
 from sparkgeo.matching.matcher import Matcher, MatchRule
 from tests import oracle
-from tests.engine import LocalSide, as_wkb, join
+from tests.matches import Input, matches
+from tests.oracle import as_wkb
 
 LON_LAT = ("OGC:CRS84", "EPSG:4326")
 MODES = [
@@ -38,8 +39,8 @@ plans = st.fixed_dictionaries(
 def test_hard_cases(case):
     left, right = oracle.from_wkt(case["left"]), oracle.from_wkt(case["right"])
     for options in [mode | plan for mode in MODES for plan in PLANS]:
-        rows = join(left, right, case["predicate"], case["how"], crs=[case["crs"]] * 2, **options)
-        assert rows == oracle.ordered(case["expected"]), options
+        rows = matches(left, right, case["predicate"], crs=[case["crs"]] * 2, **options)
+        assert rows == oracle.pairs_of(case), options
 
 
 @given(seeds, st.sampled_from(["intersects", "within", "touches"]), st.sampled_from(MODES), plans)
@@ -48,13 +49,13 @@ def test_points_on_and_beside_borders(random, predicate, mode, plan):
     points = oracle.hard_points(random, zones)
     expected = oracle.brute_force(points, zones, predicate)
     assert expected
-    assert join(points, zones, predicate, crs=LON_LAT, **mode, **plan) == expected
+    assert matches(points, zones, predicate, crs=LON_LAT, **mode, **plan) == expected
 
 
 @given(seeds)
 def test_points_on_and_beside_the_index_s_own_cell_lines(random):
     zones = oracle.zones(random, 3)
-    side = LocalSide("right", zones, None, "repair")
+    side = Input.of("right", zones)
     grids = index_rows(side.rows, side.columns).index.cells.grids
     grids = grids[random.integers(0, len(grids), 400) * (random.random(400) < 0.7)]
     lines = np.floor(random.random((400, 2)) * (grids[:, [cell_tree.COLUMNS, cell_tree.ROWS]] + 1))
@@ -62,16 +63,16 @@ def test_points_on_and_beside_the_index_s_own_cell_lines(random):
     points = oracle.with_neighbours(random, corners)
     expected = oracle.brute_force(points, zones, "within")
     assert expected
-    assert join(points, zones, "within") == expected
+    assert matches(points, zones, "within") == expected
 
 
 @pytest.mark.parametrize("predicate", oracle.PREDICATES)
-@given(seeds, st.sampled_from(oracle.HOWS), st.sampled_from(MODES), plans)
-def test_any_shapes_under_any_plan(predicate, random, how, mode, plan):
+@given(seeds, st.sampled_from(MODES), plans)
+def test_any_shapes_under_any_plan(predicate, random, mode, plan):
     left, right = oracle.any_shapes(random, 30), oracle.any_shapes(random, 25)
     left, right = np.append(left, right[2:6]), np.append(right, left[5:8])
-    expected = oracle.brute_force(left, right, predicate, how)
-    assert join(left, right, predicate, how, crs=LON_LAT, **mode, **plan) == expected
+    expected = oracle.brute_force(left, right, predicate)
+    assert matches(left, right, predicate, crs=LON_LAT, **mode, **plan) == expected
 
 
 @given(seeds, st.sampled_from(oracle.PREDICATES), plans)
@@ -83,17 +84,7 @@ def test_small_shapes_in_detailed_polygons(random, predicate, plan):
         shapely.linestrings(corners[:, None] + steps), shapely.box(*corners.T, *(corners.T + 0.25))
     )
     assert oracle.brute_force(shapes, zones, "within")
-    assert join(shapes, zones, predicate, **plan) == oracle.brute_force(shapes, zones, predicate)
-
-
-@pytest.mark.parametrize("how", oracle.HOWS)
-@pytest.mark.parametrize("index", ["left", "right"])
-def test_piles_of_identical_rows_are_salted_without_loss(how, index):
-    pile, square = shapely.Point(4, 4), shapely.box(3, 3, 5, 5)
-    left = [pile] * 300 + [shapely.Point(9, 9)] * 200 + [shapely.LineString([(0, 0), (20, 20)])] * 3
-    right = [square] * 4 + [shapely.box(15, 15, 16, 16)] * 150 + [shapely.box(30, 0, 31, 1)] * 90
-    expected = oracle.brute_force(left, right, "intersects", how)
-    assert join(left, right, "intersects", how, index, partitions=9) == expected
+    assert matches(shapes, zones, predicate, **plan) == oracle.brute_force(shapes, zones, predicate)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0), (1e-7, 5e6), (1e40, 0), (1, -30)])
@@ -104,15 +95,13 @@ def test_answers_hold_at_any_magnitude(scale, shift):
     points = np.append(points, shapely.points(shapely.get_coordinates(zones)[::7]))
     expected = oracle.brute_force(points, zones, "intersects")
     assert expected
-    assert join(points, zones) == join(points, zones, partitions=4) == expected
+    assert matches(points, zones) == matches(points, zones, partitions=4) == expected
 
 
 @pytest.mark.parametrize("mode", ["auto", "exact"])
 def test_deep_overlaps_come_in_bounded_chunks(monkeypatch, mode):
     monkeypatch.setattr(matcher, "PAIRS_PER_CHUNK", 2000)
-    discs = LocalSide(
-        "right", [shapely.Point(0, 0).buffer(1 + i / 100) for i in range(900)], None, "repair"
-    )
+    discs = Input.of("right", [shapely.Point(0, 0).buffer(1 + i / 100) for i in range(900)])
     index = index_rows(discs.rows, discs.columns).index
     rule = MatchRule("within", discs.columns.reader, None, mode)
     sizes = [
@@ -124,7 +113,7 @@ def test_deep_overlaps_come_in_bounded_chunks(monkeypatch, mode):
 
 
 def test_a_giant_polygon_leaves_few_edges_in_any_cell():
-    side = LocalSide("right", [shapely.Point(0, 0).buffer(10, quad_segs=50_000)], None, "repair")
+    side = Input.of("right", [shapely.Point(0, 0).buffer(10, quad_segs=50_000)])
     entries = index_rows(side.rows, side.columns).index.cells.entries
     assert (entries[:, cell_tree.LAST] - entries[:, cell_tree.FIRST]).max() <= 24
 
@@ -140,14 +129,14 @@ def test_the_paths_for_indexes_larger_than_the_cache_give_the_same_rows(monkeypa
     for predicate in ("intersects", "within"):
         expected = oracle.brute_force(shapes, zones, predicate)
         assert expected
-        assert join(shapes, zones, predicate) == expected
+        assert matches(shapes, zones, predicate) == expected
 
 
 def test_an_index_built_by_several_threads_gives_the_same_rows(monkeypatch):
     monkeypatch.setattr(cell_build, "_EDGES_PER_THREAD", 1)
     random = np.random.default_rng(13)
     zones = np.append(oracle.zones(random), shapely.Point(-9000, 0).buffer(1))
-    points, side = oracle.hard_points(random, zones), LocalSide("right", zones, None, "repair")
+    points, side = oracle.hard_points(random, zones), Input.of("right", zones)
     finder = Matcher(
         index_rows(side.rows, side.columns).index, MatchRule("within", side.columns.reader, None)
     )

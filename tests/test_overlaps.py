@@ -8,7 +8,7 @@ from shapely import box
 from sparkgeo.matching.indexing import index_rows
 from sparkgeo.matching.overlap import ERASER, PIECE, Overlaps
 from sparkgeo.matching.pairs import Pairs
-from tests.engine import LocalSide
+from tests.matches import Input
 from tests.test_reprojection import project
 
 TROPICS = box(179, 0, 185, 15)
@@ -28,8 +28,8 @@ CIRCLE = shapely.Polygon([(x / 100, -75) for x in range(-18_000, 18_000)])
 )
 def test_pieces_are_whole_and_where_the_left_is_drawn(left, crs, right, right_there, probe_is_left):
     sides = [
-        LocalSide("left", [left], f"EPSG:{crs}", "repair"),
-        LocalSide("right", [right], "EPSG:4326", "repair"),
+        Input.of("left", [left], f"EPSG:{crs}"),
+        Input.of("right", [right], "EPSG:4326"),
     ]
     probe, indexed = sides if probe_is_left else sides[::-1]
     rows = index_rows(indexed.rows, indexed.columns)

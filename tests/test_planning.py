@@ -3,16 +3,16 @@ import pyarrow as pa
 import pytest
 import shapely
 
+import sparkgeo as sg
 from sparkgeo import InputError
 from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.matching.columns import Columns
 from sparkgeo.partition.packing import Sample, map_cells
 from sparkgeo.partition.routing import Route, Router
-from sparkgeo.plan.options import JoinOptions
 from sparkgeo.planner.sizes import Candidate, Size, choose_indexed_side
 from sparkgeo.schema.names import avoid_clashes
-from tests.engine import as_wkb
+from tests.oracle import as_wkb
 
 
 def table(rows, row_bytes, hint=None):
@@ -100,7 +100,7 @@ def test_clashing_names_never_take_another_column_s_name():
 )
 def test_bad_options_name_the_way_out(options, message):
     with pytest.raises(InputError, match=message):
-        JoinOptions.of(**options)
+        sg.join(None, None, **options)
 
 
 def test_each_partition_gets_a_share_of_both_sides_when_they_lie_apart():

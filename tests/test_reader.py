@@ -12,7 +12,7 @@ from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.kernels.shapes import NOTHING
 from sparkgeo.kernels.validity import prove_valid
 from tests import oracle
-from tests.engine import as_wkb
+from tests.oracle import as_wkb
 
 READER = GeometryReader("column 'g'")
 SHAPES = oracle.any_shapes(np.random.default_rng(1), 120)

@@ -14,7 +14,7 @@ from sparkgeo.geometry.reprojection import densified, move_vertices
 from sparkgeo.matching import matcher
 from sparkgeo.partition import routing
 from sparkgeo.planner.crs import require_comparable
-from tests.engine import join
+from tests.matches import matches
 from tests.test_reprojection import project
 
 
@@ -51,7 +51,7 @@ def test_another_datum_or_unit_is_another_plane(a, b):
 def test_datums_with_no_shift_between_them_go_through_wgs84():
     peg = Point(333_400, 6_250_600)
     lot = project(project(peg, 20256, 28356), 28356, 7856).buffer(10)
-    assert join([peg], [lot], "within", crs=("EPSG:20256", "EPSG:7856")) == [(0, 0)]
+    assert matches([peg], [lot], "within", crs=("EPSG:20256", "EPSG:7856")) == [(0, 0)]
 
 
 def test_a_guessed_datum_shift_is_refused_and_the_remedy_works():
@@ -77,13 +77,13 @@ def test_geocentric_points_are_refused_and_the_remedy_works():
 def test_a_tile_ends_at_the_edge_of_its_map():
     tile = box(-13_343_406, 5_559_752, -12_231_455, 6_671_703)
     zones = [box(-179, 50.5, -176, 51.5), box(156, 55, 162, 58)]
-    assert join([tile], zones, crs=("ESRI:54008", "EPSG:4326")) == [(0, 0)]
+    assert matches([tile], zones, crs=("ESRI:54008", "EPSG:4326")) == [(0, 0)]
 
 
 def test_a_cylindrical_map_begins_again_past_its_edge():
     tile = box(19e6, 0, 21e6, 1e6)
     zones = [box(-175, 1, -174, 2), box(175, 1, 176, 2), box(0, 1, 1, 2)]
-    assert join([tile], zones, crs=("EPSG:3857", "EPSG:4326")) == [(0, 0), (0, 1)]
+    assert matches([tile], zones, crs=("EPSG:3857", "EPSG:4326")) == [(0, 0), (0, 1)]
 
 
 def test_edges_get_only_the_vertices_that_their_bend_needs():
@@ -134,6 +134,6 @@ def test_long_projected_lines_are_moved_a_few_at_a_time(monkeypatch, partitions)
     monkeypatch.setattr(routing if partitions else matcher, "move_layer", counted)
     monkeypatch.setattr(batches, "BATCH_BYTES", 2 << 20)
     zones = [box(-100, 0, -95, 80)]
-    rows = join(lines, zones, crs=("EPSG:5070", "EPSG:4326"), partitions=partitions)
+    rows = matches(lines, zones, crs=("EPSG:5070", "EPSG:4326"), partitions=partitions)
     assert rows == [(i, 0) for i in range(len(lines))]
     assert max(counts) < 20

@@ -1,5 +1,6 @@
 import random
 
+import geopandas
 import numpy as np
 import pytest
 import shapely
@@ -18,40 +19,48 @@ SQUARES = [shapely.box(0, 0, 2, 2), shapely.box(2, 0, 4, 2), shapely.box(8, 8, 9
 DOTS = [shapely.Point(1, 1), shapely.Point(2, 1), shapely.Point(1, 1), shapely.Point(6, 6), None]
 
 
-@pytest.mark.parametrize("how", oracle.HOWS)
-def test_every_join_type_on_mixed_shapes(spark, how, route):
-    joined = sg.join(
-        frame(spark, LEFT, "l"), frame(spark, RIGHT, "r"), "covered_by", how=how, **route
-    )
-    assert pairs(joined) == oracle.brute_force(LEFT, RIGHT, "covered_by", how)
-
-
-@pytest.mark.parametrize("how", oracle.HOWS)
-@pytest.mark.parametrize("feed", ["files", "frames"])
-def test_every_join_type_with_the_left_side_indexed(spark, tmp_path, how, feed):
-    dots = DOTS * 300
-    left, right = frame(spark, SQUARES, "l"), frame(spark, dots, "r")
-    if feed == "files":
-        sg.write(right, tmp_path / "dots")
-        right = sg.read(spark, tmp_path / "dots")
-    assert sg.explain(left, right, "covers", how=how).indexed_side == "left"
-    assert pairs(sg.join(left, right, "covers", how=how)) == oracle.brute_force(
-        SQUARES, dots, "covers", how
-    )
-
-
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize(
     "case",
-    [c for c in oracle.CASES if c["kind"] in ("null-and-empty", "left-join-and-empty-input")],
+    [c for c in oracle.CASES if not (any(c["left"]) and any(c["right"]))],
     ids=lambda case: case["name"],
 )
-def test_null_and_empty_inputs(spark, case, strategy):
+def test_a_side_with_no_geometry(spark, case, strategy):
     left, right = (frame(spark, case[s], s[0], case["crs"]) for s in ("left", "right"))
     right = right if case["right"] else right.where("false")
     joined = sg.join(left, right, case["predicate"], how=case["how"], strategy=strategy)
     assert joined.columns == ["l", "geometry", "r"]
     assert pairs(joined) == oracle.ordered(case["expected"])
+
+
+def hard_cases():
+    """Cases that ask the same question share a join. The commonest questions run by default."""
+    groups = {}
+    for case in oracle.ALL_CASES:
+        question = tuple(case.get(name) for name in ("predicate", "crs", "distance", "unit"))
+        groups.setdefault(question, []).append(case)
+    return [
+        pytest.param(*key, cases, marks=[pytest.mark.slow] * (len(cases) < 5), id=cases[0]["name"])
+        for key, cases in groups.items()
+    ]
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize(("predicate", "crs", "distance", "unit", "cases"), hard_cases())
+def test_hard_cases(spark, predicate, crs, distance, unit, cases, strategy):
+    def side(name):
+        rows = [(c["name"], *row) for c in cases for row in enumerate(c[name])]
+        names, numbers, texts = zip(*rows, strict=True)
+        columns = {"case": names, name[0]: numbers, "geometry": oracle.from_wkt(texts)}
+        return sg.from_geopandas(spark, geopandas.GeoDataFrame(columns, crs=crs))
+
+    options = {"distance": distance, "unit": unit, "strategy": strategy, "partitions": 5}
+    joined = sg.join(side("left"), side("right"), predicate, how="left", on="case", **options)
+    rows = joined.select("case", "l", "r").collect()
+    for case in cases:
+        own = [(i, j) for name, i, j in rows if name == case["name"]]
+        kept = [(i, j) for i, j in own if j is not None or case["how"] == "left"]
+        assert oracle.ordered(kept) == oracle.ordered(case["expected"]), case["name"]
 
 
 @pytest.mark.parametrize("how", ["inner", "full", "anti"])

@@ -25,6 +25,17 @@ def neighbours(df, right="r"):
     return oracle.ordered(df.select("l", right, "distance", "rank").collect())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("case", oracle.NEAREST_CASES, ids=lambda case: case["name"])
+def test_hard_cases(spark, case, strategy):
+    left, right = (frame(spark, case[side], side[0], case["crs"]) for side in ("left", "right"))
+    right, name = (None, "l_right") if case["exclude_self"] else (right, "r")
+    options = {"unit": case["unit"], "ties": "all", "strategy": strategy, "partitions": 5}
+    rows = neighbours(sg.nearest(left, right, case["k"], **options), name)
+    assert [(i, j, d and round(d, 3)) for i, j, d, _ in rows] == oracle.ordered(case["expected"])
+
+
 @pytest.mark.parametrize(("how", "owner"), [("full", "l"), ("anti", "r")])
 def test_each_row_may_have_its_own_distance(spark, route, how, owner):
     sides = {"l": frame(spark, LEFT, "l"), "r": frame(spark, RIGHT, "r")}
