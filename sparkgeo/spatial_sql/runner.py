@@ -15,7 +15,14 @@ from sparkgeo.functions.table import FUNCTIONS, Parameter
 from sparkgeo.functions.udfs import aggregate_udf, result_type, scalar_udf
 from sparkgeo.functions.values import tagged
 from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions
-from sparkgeo.spatial_sql.syntax import Node, function_of, is_call, text_of, without_parsing
+from sparkgeo.spatial_sql.splicing import text_of
+from sparkgeo.spatial_sql.syntax import (
+    Node,
+    function_of,
+    is_call,
+    is_plain_literal,
+    without_parsing,
+)
 
 _registered: "weakref.WeakKeyDictionary[SparkSession, set[str]]" = weakref.WeakKeyDictionary()
 
@@ -64,9 +71,7 @@ class Runner(Builder[Any]):
                     "ST_KNN must be a condition of a join, joined to any others by AND."
                 )
             return self.call(function.name, *map(self._built, node.expressions))
-        if isinstance(node, exp.Literal | exp.Boolean) or (
-            isinstance(node, exp.Neg) and node.is_number
-        ):
+        if is_plain_literal(node):
             value = node.to_py()
             return Constant(value if isinstance(value, str | int) else float(value))
         if isinstance(node, exp.Anonymous) and node.name.lower() in ("array_agg", "collect_list"):
@@ -81,7 +86,10 @@ class Runner(Builder[Any]):
         """Return a copy in which our calls are ones that Spark knows."""
 
         def spell(each: Any) -> Any:
-            return self.finished(self._built(each)).copy() if function_of(each) else each
+            if not function_of(each):
+                return each
+            spelled = self.finished(self._built(each))
+            return exp.paren(spelled) if isinstance(spelled, exp.Binary) else spelled.copy()
 
         return node.transform(spell)
 

@@ -5,20 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from sqlglot import exp
 
 from sparkgeo.errors import InputError
 from sparkgeo.schema.names import free_name
 from sparkgeo.spatial_sql.runner import Runner
+from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
     Node,
     generates_rows,
     in_scope,
     named,
-    text_of,
 )
-from sparkgeo.spatial_sql.tables import frame_of
+from sparkgeo.spatial_sql.tables import frame_of, with_ctes
 
 _JOINED = "sparkgeo_joined"
 _OWNER = "sparkgeo_owner"
@@ -72,16 +73,12 @@ class Scope:
     def __init__(self, runner: Runner, select: exp.Select) -> None:
         self.select, joins = select, select.args.get("joins") or []
         nodes = [select.args["from_"].this, *(join.this for join in joins)]
+        if any(map(_is_a_join, nodes)):
+            raise refusal("it is beside a join in parentheses. Give that a SELECT of its own.")
         self.sources = [
             Source(n, j, frame_of(runner, n)) for n, j in zip(nodes, [None, *joins], strict=True)
         ]
         for source in self.sources:
-            if (
-                isinstance(source.node, exp.Subquery)
-                and source.node.this.args.get("joins")
-                and not isinstance(source.node.this, exp.Query)
-            ):
-                raise refusal("it is beside a join in parentheses. Give that a SELECT of its own.")
             if len({name.lower() for name in source.frame.columns}) < len(source.frame.columns):
                 raise refusal(
                     f"{source.node.alias_or_name} has two columns of one name. Rename one."
@@ -90,6 +87,7 @@ class Scope:
                 each.name.lower() for each in (source.join and source.join.args.get("using")) or []
             ]
         self._choose_names()
+        self._name_computed(runner)
         self._expand_stars()
         self._keep_names()
         for number, source in enumerate(self.sources):
@@ -105,7 +103,9 @@ class Scope:
         counts = Counter(
             n.lower() for s, n in shown if not s.is_filter and n.lower() not in s.hidden
         )
+        # A new name must not capture an alias, or a column of some other SELECT.
         taken = [name for _, name in shown]
+        taken += {each.name for each in self.select.root().find_all(exp.Identifier)}
         for source, name in shown:
             alone = (
                 counts[name.lower()] == 1
@@ -119,13 +119,10 @@ class Scope:
 
     def _expand_stars(self) -> None:
         for node in list(in_scope(self.select)):
-            if not isinstance(node, exp.Star):
+            if not isinstance(node, exp.Star) or not _is_expanded(node):
                 continue
             item: Any = node.parent if isinstance(node.parent, exp.Column) else node
             holder = item.parent
-            is_count = isinstance(holder, exp.Anonymous) and holder.name.lower() == "count"
-            if item.arg_key != "expressions" or (is_count and item is node):
-                continue
             qualifier = [] if item is node else [part.name.lower() for part in item.parts[:-1]]
             if (columns := self._starred(node, qualifier)) is None:
                 continue
@@ -168,23 +165,44 @@ class Scope:
             columns = kept
         return columns
 
+    def _name_computed(self, runner: Runner) -> None:
+        """Spark names a result after its expression, in which columns are about to be renamed."""
+        renamed = {n.lower() for s in self.sources for n, flat in s.flat.items() if n != flat}
+        items, names = list(self.select.expressions), None
+        several = [at for at, item in enumerate(items) if _may_be_several(item)]
+        for at, item in enumerate(items):
+            if at in several or isinstance(item, exp.Alias | exp.Column):
+                continue
+            if renamed & names_in(item) or any(map(_is_expanded, item.find_all(exp.Star))):
+                names = self._names_by_spark(runner) if names is None else names
+                if names and at < min(several, default=len(items)):
+                    name = names[at]
+                elif names and at > max(several):
+                    name = names[at - len(items)]
+                else:
+                    name = text_of(item)
+                item.replace(exp.alias_(item, name, quoted=True))
+
+    def _names_by_spark(self, runner: Runner) -> list[str]:
+        """Return the results' names, which do not depend on the conditions."""
+        bare = self.select.copy()
+        bare.set("where", None)
+        for source, join in zip(self.sources[1:], list(bare.args.get("joins") or []), strict=True):
+            if source.is_filter:
+                join.pop()
+            elif on := join.args.get("on"):
+                on.replace(exp.true())
+        try:
+            return runner.run(with_ctes(bare, self.select.parent)).columns
+        except AnalysisException:
+            return []  # it is correlated, or else the whole query will fail
+
     def _keep_names(self) -> None:
         """Name results and the fields of structs now, before their columns are renamed."""
-        renamed = {n.lower() for s in self.sources for n, flat in s.flat.items() if n != flat}
         for holder in [self.select, *filter(_is_struct, in_scope(self.select))]:
             for item in list(holder.expressions):
-                inner = item.this if isinstance(item, exp.Cast) and holder is self.select else item
-                if (
-                    item.is_star
-                    or isinstance(item, exp.Alias | exp.Aliases)
-                    or generates_rows(item)
-                ):
-                    continue
-                if type(inner) is exp.Column:
-                    item.replace(exp.alias_(item, inner.name, quoted=True))
-                elif holder is self.select and renamed & names_in(item):
-                    bare = item.transform(lambda n: n.this if type(n) is exp.Column else n)
-                    item.replace(exp.alias_(item, text_of(bare), quoted=True))
+                if type(item) is exp.Column and not item.is_star:
+                    item.replace(exp.alias_(item, item.name, quoted=True))
 
     def _sort_by_results(self) -> None:
         """After DISTINCT, Spark finds a column only under its name in the result."""
@@ -273,6 +291,25 @@ class Scope:
         for part in column.parts[at + 1 :]:
             reference = exp.Dot(this=reference, expression=part.copy())
         column.replace(reference)
+
+
+def _is_a_join(source: Any) -> bool:
+    while isinstance(source, exp.Subquery) and not source.args.get("joins"):
+        source = source.this
+    return bool(source.args.get("joins")) and not isinstance(source, exp.Select)
+
+
+def _is_expanded(star: Any) -> bool:
+    """Return whether a star stands for columns, as that of count(*) does not."""
+    if isinstance(holder := star.parent, exp.Column):
+        return holder.arg_key == "expressions"
+    is_count = isinstance(holder, exp.Anonymous) and holder.name.lower() == "count"
+    return star.arg_key == "expressions" and not is_count
+
+
+def _may_be_several(item: Node) -> bool:
+    is_star = isinstance(item, exp.Star | exp.Column | exp.Dot) and item.is_star
+    return is_star or isinstance(item, exp.Aliases) or generates_rows(item)
 
 
 def _is_struct(node: Any) -> bool:

@@ -15,20 +15,21 @@ from sparkgeo.spatial_sql.scope import (
     refusal,
     renumber,
 )
+from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.steps import Steps, turned_kind
 from sparkgeo.spatial_sql.syntax import (
     Node,
     all_of,
     comparisons_in,
     conjuncts,
+    defines_view,
     function_of,
     in_scope,
     is_call,
     named,
-    text_of,
     without_parsing,
 )
-from sparkgeo.spatial_sql.tables import reshaped
+from sparkgeo.spatial_sql.tables import held, is_recursive, reshaped
 
 _REMEDY = (
     "Join on one predicate with a geometry from each side, and add other conditions with AND. "
@@ -45,10 +46,20 @@ def plan_select(runner: Runner, select: exp.Select) -> None:
         return
     for join in joins:
         merges = join.method or (join.args.get("using") and join.side in ("RIGHT", "FULL"))
-        if merges or isinstance(join.this, exp.Lateral):
+        pivots = join.args.get("pivots") or join.this.args.get("pivots")
+        if merges or pivots or isinstance(join.this, exp.Lateral):
             if all(each.kind == "CROSS" or each.method or each.args.get("using") for each in joins):
                 return
-            raise refusal("put its NATURAL, LATERAL or outer USING join in a subquery of its own.")
+            raise refusal(
+                "put its PIVOT, or its NATURAL, LATERAL or outer USING join, in another subquery."
+            )
+    if is_recursive(select):
+        raise refusal("it is in a recursive step. Find the pairs in an earlier CTE, and join that.")
+    if defines_view(select.root()):
+        # Spark must run the view's own text each time. Planning a copy shows whether it can.
+        trial = select.copy()
+        trial.parent = select.parent
+        select = trial
     _Select(runner, select).plan()
 
 
@@ -152,7 +163,11 @@ class _Select:
 
     def _filtered(self, frame: DataFrame, conditions: list[Node]) -> DataFrame:
         rest = []
-        for condition in conditions:
+        for condition in conditions if not defines_view(self.select.root()) else []:
+            if (spatial := _as_filter(condition)) and not spatial.whole:
+                # Both our filter and Spark's will need their values.
+                for query in [n for n in in_scope(condition) if isinstance(n, exp.Subquery)]:
+                    query.replace(held(self.runner, query.this, self.select).subquery())
             if spatial := _as_filter(condition):
                 frame = self.steps.filter(frame, spatial)
             rest += [] if spatial and spatial.whole else [condition]
@@ -185,12 +200,14 @@ class _Select:
                 owners(call) & ours and owners(call) & theirs for call in calls
             ):
                 return self.steps.plain_join(left, right, kind, on)
+            self._refuse_in_view()
             # Spark runs a Python function of both sides only in an inner join.
             return self.steps.outer_by_ids(
                 [left, right],
                 kind,
                 lambda sides, _: self.steps.plain_join(sides[0], sides[1], "inner", on),
             )
+        self._refuse_in_view()
         spatial = drivers[0]
         for conditions in (on, self.where) if spatial.whole else ():
             conditions[:] = [each for each in conditions if each is not spatial.condition]
@@ -198,6 +215,13 @@ class _Select:
         return self._spatial_join(
             [left, right], "inner" if kind == "cross" else kind, spatial, on, ours
         )
+
+    def _refuse_in_view(self) -> None:
+        if defines_view(self.select.root()):
+            raise refusal(
+                "a view of it would not follow later changes to its tables. To keep its rows as "
+                "they are now, use CREATE TABLE ... AS, or createOrReplaceTempView on the result."
+            )
 
     def _refuse_cross_join(self, on: list[Node], ours: set[int], theirs: set[int]) -> None:
         for condition in [*on, *self.where]:

@@ -15,9 +15,11 @@ from sparkgeo.functions.columns import RESULT_METADATA
 from sparkgeo.geometry.crs import describe, same_crs
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.spark.session import is_connect
+from sparkgeo.spatial_sql.parser import parse
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import refusal
 from sparkgeo.spatial_sql.select import plan_select
+from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
     MENTIONS_OURS,
     Node,
@@ -26,10 +28,8 @@ from sparkgeo.spatial_sql.syntax import (
     conjuncts,
     function_of,
     generates_rows,
-    parse,
-    text_of,
 )
-from sparkgeo.spatial_sql.tables import with_ctes
+from sparkgeo.spatial_sql.tables import hold_if_unstable, with_ctes
 
 
 def sql(
@@ -57,10 +57,8 @@ def sql(
     except (AnalysisException, ParseException) as error:
         raise InputError(f"Spark refused the query: {first_line(error)}") from None
     finally:
-        # A view's definition, or any plan over Spark Connect, looks its tables up again later.
-        if not is_connect(spark) and not (
-            isinstance(statement, exp.Create) and statement.kind == "VIEW"
-        ):
+        # CACHE TABLE, or any plan over Spark Connect, looks its tables up again later.
+        if not is_connect(spark) and not isinstance(statement, exp.Cache):
             for name, frame in runner.views.items():
                 if not frame.storageLevel.useMemory and not frame.storageLevel.useDisk:
                     spark.catalog.dropTempView(name)
@@ -107,6 +105,8 @@ def _plan(runner: Runner, node: Any) -> None:
         _plan(runner, child)
     if isinstance(node, exp.Select):
         plan_select(runner, node)
+    elif isinstance(node, exp.CTE):
+        hold_if_unstable(runner, node)
     elif isinstance(node, exp.SetOperation):
         _require_one_crs(runner, node)
 

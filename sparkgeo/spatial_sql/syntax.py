@@ -1,75 +1,17 @@
-"""Parsing Spark SQL so that it prints back with the same meaning, and finding our calls in it."""
+"""Finding our calls, and the conditions around them, in a parsed query."""
 
 import re
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
-from sqlglot import TokenType, exp
-from sqlglot.dialects.spark import Spark
-from sqlglot.errors import ErrorLevel, SqlglotError
+from sqlglot import exp
 
-from sparkgeo.errors import InputError
 from sparkgeo.functions.table import FUNCTIONS, Function
+from sparkgeo.spatial_sql.splicing import text_of
 
 Node = exp.Expression
 
 MENTIONS_OURS = re.compile(r"\b(st[_.]|h3_)\w+`?\s*\(", re.IGNORECASE)
-_WITH_KEYWORDS = ("CAST", "TRY_CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTRING", "TRIM")
-
-
-class _Verbatim(Spark):
-    """Knows no function by name, so it renames none, and tells a comma from CROSS JOIN."""
-
-    class Parser(Spark.Parser):  # type: ignore[misc,valid-type]
-        FUNCTIONS: ClassVar[dict[str, Any]] = {}
-        ARRAY_CONSTRUCTORS: ClassVar[dict[str, Any]] = {}
-        FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
-            name: parser
-            for name, parser in Spark.Parser.FUNCTION_PARSERS.items()
-            if name in _WITH_KEYWORDS
-        }
-        JOINS_HAVE_EQUAL_PRECEDENCE = False
-
-
-def parse(query: str) -> Node:
-    """Return the statement, with each `?` named `:_0`, `:_1` and so on."""
-    try:
-        tokens = _Verbatim().tokenize(query)
-        geo_types = [token for token in tokens if token.token_type == TokenType.PLACEHOLDER]
-        edits = [(token.start, token.end + 1, f":_{n}") for n, token in enumerate(geo_types)]
-        # sqlglot would print 1.5BD as a decimal with no fraction.
-        numbers = (token for token in tokens if token.token_type == TokenType.NUMBER)
-        for token in numbers:
-            if found := re.match(r"(?i)[\d.]+BD\b", query[token.start :]):
-                digits = found[0][:-2]
-                edits.append(
-                    (token.start, token.start + found.end(), digits + "." * ("." not in digits))
-                )
-        for start, stop, text in sorted(edits, reverse=True):
-            query = query[:start] + text + query[stop:]
-        statements = [
-            each
-            for each in _Verbatim().parse(query)
-            if each and not isinstance(each, exp.Semicolon)
-        ]
-    except SqlglotError as error:
-        cause = re.sub(r"\x1b\[\d+m", "", " ".join(str(error).split()))
-        raise InputError(f"the query cannot be parsed: {cause}") from None
-    if len(statements) != 1 or isinstance(statements[0], exp.Command):
-        raise InputError(
-            "sg.sql plans one SELECT, INSERT or CREATE at a time. Run others with spark.sql."
-        )
-    for dot in list(statements[0].find_all(exp.Dot)):
-        if dot.this.name.lower() == "st" and isinstance(call := dot.expression, exp.Anonymous):
-            call.set("this", f"st_{call.name}")
-            dot.replace(call)
-    return statements[0]  # type: ignore[return-value]
-
-
-def text_of(node: Node) -> str:
-    return node.sql(
-        _Verbatim, normalize_functions=False, comments=False, unsupported_level=ErrorLevel.IGNORE
-    )
 
 
 def function_of(node: Any) -> Function | None:
@@ -83,6 +25,19 @@ def function_of(node: Any) -> Function | None:
 def is_call(node: Any, *names: str) -> bool:
     function = function_of(node)
     return bool(function and (function.alias_of or function.name) in names)
+
+
+def is_plain_literal(node: Any) -> bool:
+    """Escapes and ${variables} are Spark's to read."""
+    if isinstance(node, exp.Literal) and node.is_string:
+        return not re.search(r"\\|\$\{", text_of(node))
+    return isinstance(node, exp.Boolean) or bool(node.is_number)
+
+
+def defines_view(statement: Node) -> bool:
+    """Return whether Spark keeps the statement's query as text, to run it at each later use."""
+    kind = statement.args.get("kind")
+    return isinstance(statement, exp.Create | exp.Alter) and kind in ("VIEW", "FUNCTION")
 
 
 def generates_rows(node: Any) -> bool:

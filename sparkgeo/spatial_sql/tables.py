@@ -3,13 +3,22 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from sqlglot import exp
 
 from sparkgeo.schema.types import quoted
 from sparkgeo.spatial_sql.runner import Runner
-from sparkgeo.spatial_sql.syntax import Node, without_parsing
+from sparkgeo.spatial_sql.splicing import text_of
+from sparkgeo.spatial_sql.syntax import (
+    Node,
+    comparisons_in,
+    conjuncts,
+    defines_view,
+    function_of,
+    without_parsing,
+)
 
 # As in parquet.`/path`, which is no name in a catalog.
 _FILE_FORMATS = ("parquet", "delta", "csv", "json", "orc", "avro", "text", "binaryfile")
@@ -26,12 +35,47 @@ def _visible_ctes(node: Any) -> Iterator[list[exp.CTE]]:
             node = node.parent
 
 
-def with_ctes(query: Any, place: Node) -> Any:
+def with_ctes(query: Any, place: Any) -> Any:
     for ctes in filter(None, _visible_ctes(place)):
         query = exp.select("*").from_(query.subquery("inner_query"))
         recursive = ctes[0].parent and ctes[0].parent.args.get("recursive")
         query.set("with_", exp.With(expressions=[cte.copy() for cte in ctes], recursive=recursive))
     return query
+
+
+def _uses(root: Any, cte: Node) -> int:
+    names = (table.name.lower() for table in root.find_all(exp.Table) if not table.db)
+    return sum(name == cte.alias.lower() for name in names)
+
+
+def is_recursive(query: Node) -> bool:
+    """Return whether a query reads a CTE that it is part of."""
+    cte: Any = query
+    while cte := cte.find_ancestor(exp.CTE):
+        if cte.parent.args.get("recursive") and _uses(query, cte):
+            return True
+    return False
+
+
+def held(runner: Runner, query: Node, place: Node) -> exp.Select:
+    """Run a query now, and return one that reads its rows from the executors."""
+    rows = runner.run(with_ctes(query.copy(), place)).localCheckpoint()
+    return exp.select("*").from_(runner.view(rows, "held"))
+
+
+def hold_if_unstable(runner: Runner, cte: Any) -> None:
+    """Compute a CTE now if its rows could differ among the queries that planning splits off."""
+    owner = cte.parent.parent
+    is_split = any(map(comparisons_in, owner.find_all(exp.Where, exp.Join)))
+    if not is_split or _uses(owner, cte) < 2 or is_recursive(cte.this) or defines_view(cte.root()):
+        return
+    # Spark refuses a join on anything that is not deterministic.
+    test = exp.select("1").from_("range(1)").join("range(1)", on=exp.Exists(this=cte.this.copy()))
+    try:
+        runner.run(with_ctes(test, cte)).schema  # noqa: B018
+    except AnalysisException as error:
+        if "INVALID_NON_DETERMINISTIC_EXPRESSIONS" in str(error):
+            cte.replace(exp.CTE(this=held(runner, cte.this, cte), alias=cte.args["alias"].copy()))
 
 
 def reshaped(df: DataFrame, columns: Mapping[str, str]) -> DataFrame:
@@ -47,7 +91,7 @@ def _is_a_name(source: Any) -> bool:
 
 
 def frame_of(runner: Runner, source: Any) -> DataFrame:
-    """Return a table or subquery. One that only picks columns from files stays known as those."""
+    """Return the rows of a table, CTE or subquery in FROM."""
     plain = not any(
         v for key, v in source.args.items() if key not in ("this", "db", "catalog", "alias")
     )
@@ -56,7 +100,7 @@ def frame_of(runner: Runner, source: Any) -> DataFrame:
         found = (
             c
             for ctes in _visible_ctes(source)
-            for c in ctes
+            for c in reversed(ctes)
             if c.alias.lower() == source.name.lower()
         )
         if (cte := None if source.db else next(found, None)) is None:
@@ -69,37 +113,38 @@ def frame_of(runner: Runner, source: Any) -> DataFrame:
     if (
         plain
         and not source.alias_column_names
-        and (picked := _picked_columns(runner, query)) is not None
+        and (picked := _without_sql(runner, query)) is not None
     ):
         return picked
     return runner.run(with_ctes(exp.select("*").from_(source.copy()), source))
 
 
-def _picked_columns(runner: Runner, query: Any) -> DataFrame | None:
-    if not isinstance(query, exp.Select) or {k for k, v in query.args.items() if v} != {
-        "expressions",
-        "from_",
-    }:
+def _without_sql(runner: Runner, query: Any) -> DataFrame | None:
+    """Return a simple SELECT as DataFrame calls, which the planner can read even over Connect."""
+    clauses = {key for key, value in query.args.items() if value} if query else set()
+    if not isinstance(query, exp.Select) or clauses - {"where"} != {"expressions", "from_"}:
+        return None
+    items = [each.copy() for each in query.expressions]
+    for item in items:
+        if isinstance(item, exp.Alias) and type(stored := without_parsing(item.this)) is exp.Column:
+            item.this.replace(stored)
+    conditions = [each.copy() for each in conjuncts(query.args.get("where"))]
+    nodes = [node for each in (*items, *conditions) for node in each.walk()]
+    if any(
+        isinstance(n, exp.Query | exp.Placeholder | exp.Lambda) or function_of(n) for n in nodes
+    ):
+        return None
+    if not all(isinstance(item, exp.Alias | exp.Column | exp.Star) for item in items):
         return None
     source = query.args["from_"].this
-    columns = [without_parsing(each.unalias()) for each in query.expressions]
-    if len(columns) == 1 and isinstance(columns[0], exp.Star) and not any(columns[0].args.values()):
-        return frame_of(runner, source)
-    own = ("", source.alias_or_name.lower())
-    if not all(
-        isinstance(c, exp.Column) and not c.is_star and not c.db and c.table.lower() in own
-        for c in columns
-    ):
-        return None
-    frame = frame_of(runner, source)
-    known = {name.lower(): name for name in frame.columns}
-    names = [each.alias_or_name for each in query.expressions]
-    if (
-        len(known) < len(frame.columns)
-        or len(set(names)) < len(names)
-        or not all(c.name.lower() in known for c in columns)
-    ):
-        return None
-    return reshaped(
-        frame, {name: known[c.name.lower()] for name, c in zip(names, columns, strict=True)}
-    )
+    frame, own = frame_of(runner, source), source.alias_or_name.lower()
+    known = {name.lower() for name in frame.columns}
+    for column in (node for node in nodes if isinstance(node, exp.Column)):
+        if own not in known and not column.db and column.table.lower() == own:
+            column.set("table", None)
+        if not isinstance(first := column.parts[0], exp.Star) and first.name.lower() not in known:
+            return None
+    for condition in conditions:
+        frame = frame.where(text_of(condition))
+    texts = list(map(text_of, items))
+    return frame if texts == ["*"] else frame.selectExpr(*texts)

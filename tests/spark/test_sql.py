@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -104,11 +105,22 @@ def test_several_joins_in_ctes_and_subqueries_keep_their_names(spark):
         "SELECT DISTINCT x.k FROM t x JOIN t y ON {xy} ORDER BY -x.k LIMIT 1",
         "SELECT DISTINCT x.k, y.k FROM t x JOIN t y ON {xy} ORDER BY y.k DESC LIMIT 1",
         "SELECT * FROM t x JOIN t y USING (k, n) WHERE {xy}",
+        "SELECT x.n+1, x.info.*, 'O''Hare' || y.n, y.n::string, (x.k), hash(*) FROM t x JOIN t y ON {xy}",
+        "SELECT x.n DIV 2 AS x_n, count(*) FROM t x JOIN t y ON {xy} GROUP BY x_n",
+        "SELECT 1 AS y_k, y_k + y.k FROM t x JOIN t y ON {xy} WHERE x.n >>> 1 = 1",
+        "SELECT n FROM t x WHERE {x} AND timestampadd(DAY, n, TIMESTAMP '2024-05-10') - INTERVAL 1 DAY 2 HOURS < '2024-05-10'",
+        "SELECT n, (WITH t AS (SELECT * FROM t WHERE n = 1) SELECT max(n) FROM t) m FROM t x WHERE {x}",
+        "WITH u AS (SELECT t.n + 1 AS m, * FROM t WHERE t.k = 1) SELECT m, y.n FROM u x JOIN t y ON {xy}",
+        "WITH u AS (SELECT *, uuid() id FROM t) SELECT x.n, x.id = y.id FROM u x JOIN u y ON {xy}",
+        "WITH u AS (SELECT *, rand() r FROM t) SELECT n FROM u x WHERE {x} AND r IN (SELECT r FROM u)",
+        "VALUES (7L) UNION ALL SELECT n FROM t x WHERE {x} INTERSECT SELECT y.n FROM t y WHERE {y} ORDER BY 1 DESC LIMIT 2",
+        "SELECT /*+ REPARTITION(2, x.k) */ x.n -- one\n FROM t x, /* two */ t y WHERE {xy} -- three\n ORDER BY y.n LIMIT 1 OFFSET 1;",
+        "SELECT n FROM t x WHERE {x} QUALIFY row_number() OVER (ORDER BY n) > 1 ORDER BY n LIMIT 1",
     ],
 )  # fmt: skip
 def test_planning_changes_neither_the_rows_nor_the_names_that_spark_gives(spark, query):
-    if "AND EXISTS" in query and SPARK_VERSION < (4, 0):
-        pytest.skip("Spark 3.5 cannot run a correlated subquery in a join's condition")
+    if SPARK_VERSION < (4, 3) and re.search("AND EXISTS|QUALIFY|::|WITH t AS", query):
+        pytest.skip("older versions of Spark refuse the query")
     spark.range(5).selectExpr(
         "id n", "id % 2 k", "struct(id AS i) info", "concat('POINT (', id, ' 0)') g"
     ).createOrReplaceTempView("t")
@@ -117,6 +129,27 @@ def test_planning_changes_neither_the_rows_nor_the_names_that_spark_gives(spark,
     plain = spark.sql(query.format(x="x.n <= 3", y="y.n <= 3", xy="x.n = y.n"))
     assert ours.schema.simpleString() == plain.schema.simpleString()
     assert sorted(ours.collect()) == sorted(plain.collect()) != []
+
+
+def test_a_view_follows_its_tables(spark):
+    frame(spark, ["POINT (1 1)"]).createOrReplaceTempView("changing")
+    inside = "ST_Within(geometry, 'POLYGON ((0 0, 9 0, 0 9, 0 0))')"
+    sg.sql(spark, f"CREATE OR REPLACE TEMP VIEW inside AS SELECT id FROM changing WHERE {inside}")
+    frame(spark, ["POINT (9 9)", "POINT (2 2)"]).createOrReplaceTempView("changing")
+    assert spark.table("inside").collect() == [(1,)]
+
+
+def test_a_subquery_is_evaluated_once(spark, tmp_path):
+    def logged(value):
+        with (tmp_path / "calls").open("a") as calls:
+            calls.write(".")
+        return value
+
+    spark.udf.register("logged", F.udf(logged, "binary").asNondeterministic())
+    shape = "SELECT logged(geometry) FROM b WHERE r = 3"
+    found = sg.sql(spark, f"SELECT l FROM a WHERE ST_Distance(geometry, ({shape})) < 2").collect()
+    assert sorted(row.l for row in found) == np.flatnonzero(DISTANCES[:, 3] < 2).tolist() != []
+    assert (tmp_path / "calls").read_text() == "."
 
 
 def test_subqueries_and_unions_keep_their_crs(spark):
@@ -158,6 +191,10 @@ def test_a_nearest_join_gives_its_own_distances(spark):
         ("SELECT * EXCEPT (z) FROM a JOIN b ON ST_Within(a.geometry, b.geometry)", "names none of"),
         ("SELECT l FROM a WHERE EXISTS (SELECT 1 FROM b WHERE ST_Within(a.geometry, b.geometry) AND EXISTS (SELECT 1 FROM range(1) WHERE id = k))", "name of its table"),
         ("SELECT 1 FROM (a JOIN range(3) ON l = id) JOIN b ON ST_Within(a.geometry, b.geometry)", "in parentheses"),
+        ("SELECT * FROM a JOIN b ON ST_Within(a.geometry, b.geometry) PIVOT (count(*) FOR r IN (1))", "PIVOT"),
+        ("CREATE TEMP VIEW v AS SELECT l FROM a JOIN b ON ST_Within(a.geometry, b.geometry)", "follow later changes"),
+        ("WITH RECURSIVE b AS (SELECT * FROM a UNION ALL SELECT a.* FROM a JOIN b ON ST_Touches(a.geometry, b.geometry)) SELECT 1", "recursive step"),
+        ("FROM a |> LIMIT 2 |> WHERE ST_X(geometry) > 0", "pipe operator"),
         ("SELECT ST_KNN(geometry, geometry, 1) FROM a", "must be a condition of a join"),
         ("SELECT ST_Buffer(geometry) FROM a", r"It is ST_Buffer\(geometry, distance"),
         ("SELECT ST_Area(geometry) FROM a WHERE l = :missing", "has no value for it"),
