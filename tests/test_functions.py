@@ -86,6 +86,7 @@ def text_of(write):
 # A function's name, its answer for one row with no nulls, and columns of arguments.
 CASES = {
     "ST_Point": (shapely.Point, [1, None, 2.5], [3.0, 1.0, -4.0]),
+    "ST_MakePoint": (shapely.Point, [1, None, 2.5], [3.0, 1.0, -4.0], [30, 1, 2]),
     "ST_MakeEnvelope": (shapely.box, [0, 1], [1, None], [2, 2], [3, 3]),
     "ST_GeomFromText": (shapely.from_wkt, text_of(lambda g: g.wkt)),
     "ST_GeomFromWKB": (shapely.from_wkb, [g and g.wkb_hex for g in LINES]),
@@ -108,6 +109,7 @@ CASES = {
         "ST_" + name.title().replace("_", ""): (getattr(shapely, name), A, B)
         for name in [*oracle.PREDICATES, "disjoint"]
     },
+    "ST_Equals": (lambda a, b: a.equals(b) and not a.is_empty, A, B),
     "ST_DWithin": (shapely.dwithin, A, B, each(3, A)),
     "ST_Distance": (lambda a, b: None if a.is_empty or b.is_empty else a.distance(b), A, B),
     "ST_DistanceSpheroid": (line_distance, FULL_POINTS, LINES),
@@ -213,7 +215,8 @@ def test_a_function_agrees_with_its_library(name):
 
 def test_every_function_has_a_test_and_a_line_in_the_reference():
     tested_apart = {"ST_KNN", "ST_Subdivide", "h3_tessellateaswkb"}
-    assert {f.name for f in FUNCTIONS.values() if not f.alias_of} == CASES.keys() | tested_apart
+    public = {f.name for f in FUNCTIONS.values() if f.is_public and not f.alias_of}
+    assert public == CASES.keys() | tested_apart
     assert (Path(__file__).parents[1] / "docs/functions.md").read_text() == reference() + "\n"
 
 
@@ -242,7 +245,57 @@ def test_the_crs_passes_through_nested_calls_and_mixed_ones_are_refused():
     [disc] = shapely.from_wkb(evaluate(moved, [], 1).to_pylist())
     assert (shapely.get_srid(disc), disc.centroid.x) == (32633, pytest.approx(500_000))
     with pytest.raises(InputError, match="mixed CRSs, EPSG:4326 and EPSG:32633"):
-        evaluate(Call("st_within", (lon_lat, moved)), [], 1)
+        evaluate(Call("st_distance", (lon_lat, moved)), [], 1)
+
+
+@pytest.mark.parametrize("name", ["ST_Within", "ST_Intersects", "ST_Contains", "ST_Overlaps"])
+def test_predicates_bring_two_systems_into_one_plane(name):
+    shapes = [shapely.Point(1, 1), shapely.box(0, 0, 2, 2), shapely.box(1.5, 0.5, 3, 3)]
+    others = [shapely.Point(1.7, 1), shapely.box(-1, -1, 2.5, 2.5), shapely.box(5, 5, 6, 6)]
+    a, b = np.repeat(shapes, 3), np.tile(others, 3)
+    moved = shapely.transform(b, TO_MERCATOR.transform, interleaved=False)
+    columns = [list(shapely.set_srid(a, 4326)), list(shapely.set_srid(moved, 3857))]
+    assert run(name, *columns) == getattr(shapely, name[3:].lower())(a, b).tolist()
+    metres = run("ST_DistanceSpheroid", list(a), list(b))
+    assert run("ST_DistanceSpheroid", *columns) == pytest.approx(metres, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("lon", "lat", "srid"), [(-74, 40.7, 0), (179.9999, -17, 4326), (10, 84, 3857)]
+)
+def test_a_buffer_in_metres_is_so_far_from_the_point_all_round(lon, lat, srid):
+    centre = shapely.Point(TO_MERCATOR.transform(lon, lat) if srid == 3857 else (lon, lat))
+    found = run(
+        "ST_Buffer", [shapely.set_srid(centre, srid), shapely.Point()], [100, 1], [True, True]
+    )
+    x, y = shapely.get_coordinates(disc := shapely.from_wkb(found[0])).T
+    x, y = TO_MERCATOR.transform(x, y, direction="INVERSE") if srid == 3857 else (x, y)
+    assert GEOD.inv(x, y, np.full(33, lon), np.full(33, lat))[2] == pytest.approx(100, abs=1e-3)
+    assert disc.area < centre.buffer(1000 if srid == 3857 else 0.01).area
+    assert shapely.from_wkb(found[1]).is_empty
+
+
+@pytest.mark.parametrize(
+    ("style", "options"),
+    [
+        ([2], {"quad_segs": 2}),
+        ([False], {}),
+        (["quad_segs=3 endcap=butt"], {"quad_segs": 3, "cap_style": "flat"}),
+        ([False, "join=miter miter_limit=1.2"], {"join_style": "mitre", "mitre_limit": 1.2}),
+        (["side=left"], {"single_sided": True}),
+    ],
+)
+def test_a_buffer_takes_the_styles_of_postgis_and_sedona(style, options):
+    [found] = run("ST_Buffer", LINES[:1], [0.5], *([each] for each in style))
+    assert_same(found, shapely.buffer(LINES[0], 0.5, **{"quad_segs": 8} | options))
+
+
+def test_each_line_has_the_dimensions_of_its_own_points():
+    ends = {"": ("0 0", "1 1"), " Z": ("0 0 5", "1 1 6"), " M": ("0 0 7", "1 1 8")}
+    points = ([f"POINT{form} ({pair[at]})" for form, pair in ends.items()] for at in (0, 1))
+    lines = [f"LINESTRING{form} ({', '.join(pair)})" for form, pair in ends.items()]
+    assert run("ST_AsText", run("ST_MakeLine", *points)) == lines
+    assert run("ST_AsText", run("ST_MakePoint", [1], [2], [3], [4])) == ["POINT ZM (1 2 3 4)"]
 
 
 @pytest.mark.parametrize(
@@ -252,6 +305,17 @@ def test_the_crs_passes_through_nested_calls_and_mixed_ones_are_refused():
         ("ST_Area", [[7]], "needs a geometry"),
         ("ST_Transform", [POINTS, each(3857, POINTS)], "cannot go from unknown"),
         ("ST_DWithin", [["SRID=4326;POINT (1 1)"], ["POINT (1 1)"], [400]], "400, true"),
+        ("ST_Simplify", [LINES[:1], [True]], "needs double for tolerance"),
+        ("ST_DWithin", [LINES[:1], LINES[:1], [1], [4326]], "needs boolean"),
+        ("ST_Buffer", [LINES[:1], [1], ["cap=flat"]], "no style 'cap=flat'"),
+        ("ST_Buffer", [["POINT (0 89.9999)"], [100], [True]], "round a pole"),
+        ("ST_Buffer", [["SRID=3857;POINT (20037500 0)"], [100], [True]], "off the edge"),
+        ("ST_MakeLine", [POLYGONS[:1], POINTS[:1]], "given a polygon"),
+        (
+            "ST_Within",
+            [["POINT (-74.1 40.7)"], ["SRID=2263;POINT (9e5 2e5)"]],
+            "looks like lon/lat",
+        ),
         ("h3_centeraswkb", [[12345]], "not an H3 cell"),
         ("h3_kring", [CELLS, each(9999, CELLS)], "limits are"),
         ("h3_tochildren", [CELLS, each(15, CELLS)], "limits are"),

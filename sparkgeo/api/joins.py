@@ -6,9 +6,10 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import types as T
 
+from sparkgeo.api.conditions import COMPUTED, with_named_predicate
 from sparkgeo.api.result_columns import added_fields, left_fields, right_fields
 from sparkgeo.api.results import result_of
 from sparkgeo.api.signatures import called_like, checked
@@ -42,7 +43,7 @@ MOST_NEIGHBOURS = 100_000
 def join(
     left: DataFrame,
     right: DataFrame,
-    predicate: str = "intersects",
+    predicate: str | Column = "intersects",
     *,
     how: str = "inner",
     distance: float | str | None = None,
@@ -74,7 +75,8 @@ def join(
 
     Args:
         predicate: "intersects", "within", "contains", "covered_by", "covers",
-            "contains_properly", "touches", "crosses", "overlaps", "equals" or "dwithin".
+            "contains_properly", "touches", "crosses", "overlaps", "equals" or "dwithin". Or a
+            call on a geometry of each side, such as `st.ST_Within(left.geometry, right.geometry)`.
         how: "inner", "left", "right", "full", "semi" or "anti".
         distance: For "dwithin": a number, or the name of a column of either side.
         unit: "m", "km", "ft" or "mi" on the ground, or "crs" for the coordinates' own units.
@@ -115,6 +117,7 @@ def profile(arguments: dict[str, Any]) -> Profile:
 
 def _spatial_join(arguments: Mapping[str, Any]) -> tuple[SpatialJoin, Fields]:
     require_choice("how", how := arguments["how"], JOIN_TYPES)
+    arguments = with_named_predicate(arguments)
     options = JoinOptions.among(arguments)
     condition = JoinCondition.of(options)
     left, right = resolve_sides(arguments["left"], arguments["right"], options)
@@ -128,9 +131,13 @@ def _spatial_join(arguments: Mapping[str, Any]) -> tuple[SpatialJoin, Fields]:
     taken = [*left.relation.user_names, *(field.name for field in added.values())]
     brought = right_fields(right, options, taken, arguments["keep_geometry"])
     brought = brought if JOIN_TYPES[how].pairs else {}
-    left, right = left.using(values=left.relation.names), right.using(values=list(brought))
+    kept, brought = (
+        {name: field for name, field in fields.items() if COMPUTED not in field.name}
+        for fields in (left_fields(left), brought)
+    )
+    left, right = left.using(values=list(kept)), right.using(values=list(brought))
     node = SpatialJoin(left, right, condition, how, options, overlaps)
-    return node, left_fields(left) | brought | added
+    return node, kept | brought | added
 
 
 @checked

@@ -8,7 +8,7 @@ from sparkgeo.errors import suggest
 from sparkgeo.functions.columns import column_function
 from sparkgeo.functions.table import FUNCTIONS
 
-__all__ = [function.name for function in FUNCTIONS.values()]
+__all__ = [function.name for function in FUNCTIONS.values() if function.is_public]
 
 
 def __dir__() -> list[str]:

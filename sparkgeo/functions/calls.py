@@ -14,8 +14,15 @@ import sparkgeo.functions.cells
 import sparkgeo.functions.operations
 import sparkgeo.functions.relations  # noqa: F401
 from sparkgeo.errors import InputError
-from sparkgeo.functions.table import FUNCTIONS, Function, Parameter
-from sparkgeo.functions.values import Geometries, GeometryLists, tagged, untagged
+from sparkgeo.functions.table import FUNCTIONS, TAG, Function, Parameter
+from sparkgeo.functions.values import (
+    SOURCE,
+    Geometries,
+    GeometryLists,
+    require_one_plane,
+    tagged,
+    untagged,
+)
 from sparkgeo.geometry.buffers import present
 
 Native = TypeVar("Native")
@@ -34,18 +41,21 @@ class Call(NamedTuple):
     arguments: tuple["Call | Constant | None", ...]
 
 
-def evaluate(call: Call, inputs: Sequence[pa.Array], rows: int) -> pa.Array:
-    result = _evaluate(call, iter(inputs), rows)
+def evaluate(
+    call: Call, inputs: Sequence[pa.Array], rows: int, sees_columns: bool = True
+) -> pa.Array:
+    """Unless it `sees_columns`, an input may have a CRS in metadata that did not come with it."""
+    result = _evaluate(call, iter(inputs), rows, sees_columns)
     result = result.to_arrow() if isinstance(result, Geometries) else result
     return result if len(result) == rows else result.take(np.zeros(rows, np.int64))
 
 
-def _evaluate(call: Call, inputs: Any, rows: int) -> Geometries | pa.Array:
+def _evaluate(call: Call, inputs: Any, rows: int, sees_columns: bool) -> Geometries | pa.Array:
     """A call on constants alone gives one row."""
     function, values = FUNCTIONS[call.name], []
     for argument, parameter in zip(call.arguments, function.parameters, strict=False):
         if isinstance(argument, Call):
-            given = _evaluate(argument, inputs, rows)
+            given = _evaluate(argument, inputs, rows, sees_columns)
         else:
             given = next(inputs) if argument is None else pa.array([argument.value])
         values.append(_converted(given, parameter, function))
@@ -59,6 +69,8 @@ def _evaluate(call: Call, inputs: Any, rows: int) -> Geometries | pa.Array:
     if not known.any():
         return pa.nulls(count)
     values = values if known.all() else [value.take(np.flatnonzero(known)) for value in values]
+    if len(values) > 1 and all(isinstance(value, Geometries) for value in values[:2]):
+        require_one_plane(values[0], values[1], sees_columns)
     plain = (p.kind in _ARROW_TYPES for p in function.parameters)
     values = [
         v.to_numpy(zero_copy_only=False) if p else v for v, p in zip(values, plain, strict=False)
@@ -79,16 +91,24 @@ def _evaluate(call: Call, inputs: Any, rows: int) -> Geometries | pa.Array:
 
 
 def _converted(given: Geometries | pa.Array, parameter: Parameter, function: Function) -> Any:
+    if isinstance(given, GeometryLists):
+        return given
     if isinstance(given, Geometries):
         if parameter.is_geometry:
             return given
         given = given.to_arrow()
     if parameter.kind == "geometries" and pa.types.is_list((found := untagged(given))[0].type):
-        if not found[1]:  # a marked column of lists is GeoArrow
+        if found[1].keys() <= {SOURCE}:  # a marked column of lists is GeoArrow
             return GeometryLists.read(given)
     if parameter.is_geometry:
         return Geometries.read(given)
     kind = _ARROW_TYPES.get(parameter.kind, given.type)
+    is_flag, is_number = pa.types.is_boolean(given.type), pa.types.is_primitive(given.type)
+    if is_number and not pa.types.is_null(given.type) and is_flag != (kind == pa.bool_()):
+        raise InputError(
+            f"{function.name} needs {parameter.kind} for {parameter.name}, not {given.type}. "
+            f"It is {function.signature}."
+        )
     try:
         if pa.types.is_floating(given.type) and kind == pa.int64():
             # Cells that came as doubles have lost their last digits; this cast refuses them.
@@ -143,6 +163,8 @@ class Builder(abc.ABC, Generic[Native]):
         """Call one of our functions or one of Spark's. Plain Python values are constants."""
         plain = (str, int, float, bytes, type(None))
         arguments = [Constant(value) if isinstance(value, plain) else value for value in given]
+        if name == TAG:
+            return self.passed(self.finished(arguments[0]), Parameter(name, "geometry", None))
         if (function := FUNCTIONS.get(name.lower())) is None:
             return self.in_jvm(name, list(map(self.finished, arguments)))
         function.require_count(len(arguments))

@@ -261,13 +261,13 @@ def h3_uncompact(cells: pa.Array, resolution: Integers) -> pa.Array:
     return _each(h3.uncompact_cells, pa.list_(pa.int64()), cells, resolution)
 
 
-@function("geometry")
+@function("geometry", srid=4326)
 def h3_boundaryaswkb(cell: Integers) -> Geometries:
     """A cell's corners as a lon/lat polygon, cut in two if it crosses the antimeridian."""
     return Geometries.of(H3Grid(15, LON_LAT).polygons(require_cells(cell)), 4326)
 
 
-@function("geometry")
+@function("geometry", srid=4326)
 def h3_centeraswkb(cell: Integers) -> Geometries:
     """A cell's centre, in lon/lat."""
     return Geometries.of(centres_of(require_cells(cell)), 4326)

@@ -1,5 +1,8 @@
 """Making, reading and describing geometries."""
 
+import struct
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import shapely
@@ -9,6 +12,7 @@ from sparkgeo.errors import InputError
 from sparkgeo.functions.table import function, numbers
 from sparkgeo.functions.values import Geometries, GeometryLists, shared_srids, turns_of
 from sparkgeo.geometry.buffers import from_records
+from sparkgeo.geometry.crs import FIRST_PRIVATE_SRID
 from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.longitudes import crossed_rings, rectangles
 
@@ -21,10 +25,24 @@ _TYPE_NAMES = np.array(
 NO_SRID = np.zeros(1, np.int64)
 
 
-@function("geometry", "ST_MakePoint")
+@function("geometry")
 def ST_Point(x: Floats, y: Floats, srid: Integers = NO_SRID) -> Geometries:
     """A point. x is always the longitude or easting."""
     return Geometries.of(Points(x, y), srid)
+
+
+@function("geometry")
+def ST_MakePoint(
+    x: Floats, y: Floats, z: Floats | None = None, m: Floats | None = None
+) -> Geometries:
+    """A point with no CRS, and with a height and a measure if given."""
+    if z is None:
+        return Geometries.of(Points(x, y), 0)
+    axes = [x, y, z] if m is None else [x, y, z, m]
+    records = np.empty(len(x), f"u1,<u4,({len(axes)},)<f8")
+    records["f0"], records["f1"] = 1, 1001 if m is None else 3001
+    records["f2"] = np.column_stack(axes)
+    return Geometries.of(from_records(records), 0)
 
 
 @function("geometry")
@@ -47,7 +65,7 @@ def ST_GeomFromWKB(wkb: Geometries, srid: Integers = NO_SRID) -> Geometries:
     return ST_GeomFromText(wkb, srid)
 
 
-@function("geometry")
+@function("geometry", srid=4326)
 def ST_GeomFromGeoJSON(text: Geometries) -> Geometries:
     """A geometry from GeoJSON, in lon/lat."""
     return ST_SetSRID(text, np.full(len(text), 4326))
@@ -57,6 +75,16 @@ def ST_GeomFromGeoJSON(text: Geometries) -> Geometries:
 def ST_SetSRID(geometry: Geometries, srid: Integers) -> Geometries:
     """The same coordinates, said to be in another CRS."""
     return Geometries(geometry.distinct, geometry.picks, srid)
+
+
+@function("geometry")
+def sparkgeo_stated(
+    given: Geometries | GeometryLists, srid: Integers
+) -> Geometries | GeometryLists:
+    """ST_SetSRID with a constant, for an argument that may be an array."""
+    if isinstance(given, Geometries):
+        return ST_SetSRID(given, srid)
+    return replace(given, members=ST_SetSRID(given.members, np.full(len(given.members), srid[0])))
 
 
 def members_of(
@@ -86,12 +114,28 @@ def ST_MakeLine(first: Geometries | GeometryLists, second: Geometries | None = N
             records["f0"], records["f1"], records["f2"], records["f3"] = 1, 2, 2, xy
             return Geometries.of(from_records(records), shared_srids(first.srids, second.srids))
     members, owners, srids = members_of(first, second)
-    has_z = bool(shapely.has_z(members.shapes).all())
-    xy, member = shapely.get_coordinates(members.shapes, include_z=has_z, return_index=True)
-    long_enough = np.bincount(owners[member], minlength=len(srids))[owners[member]] > 1
+    shapes = members.shapes
+    if (shapely.get_dimensions(shapes) == 2).any():
+        raise InputError("ST_MakeLine takes points and lines, and was given a polygon.")
+    # The dimensions as ISO WKB counts them: 1 for Z, 2 for M.
+    forms = np.zeros(len(srids), np.int64)
+    np.bitwise_or.at(forms, owners, shapely.has_z(shapes) + 2 * shapely.has_m(shapes))
     lines = np.full(len(srids), None, object)
-    if long_enough.any():
-        shapely.linestrings(xy[long_enough], indices=owners[member][long_enough], out=lines)
+    for form in np.unique(forms).tolist():
+        own = forms[owners] == form
+        axes = {"include_z": bool(form & 1), "include_m": bool(form & 2)}
+        places, member = shapely.get_coordinates(shapes[own], return_index=True, **axes)
+        places[:, 2:] = np.where(np.isnan(places[:, 2:]), 0, places[:, 2:])
+        rows = owners[own][member]
+        long_enough = np.bincount(rows)[rows] > 1
+        places, rows = places[long_enough], rows[long_enough]
+        if len(rows) and form < 2:
+            shapely.linestrings(places, indices=rows, out=lines)
+        elif len(rows):  # Shapely's constructors take no M
+            rows, starts = np.unique(rows, return_index=True)
+            for row, line in zip(rows, np.split(places, starts[1:]), strict=True):
+                header = struct.pack("<BII", 1, 1000 * form + 2, len(line))
+                lines[row] = shapely.from_wkb(header + line.astype("<f8").tobytes())
     return Geometries.of(lines, srids)
 
 
@@ -166,7 +210,13 @@ def ST_NPoints(geometry: Geometries) -> Integers:
 @function("int")
 def ST_SRID(geometry: Geometries) -> Integers:
     """The EPSG code of the CRS, or 0."""
-    return np.maximum(geometry.srids, 0)
+    return np.where(geometry.srids < FIRST_PRIVATE_SRID, np.maximum(geometry.srids, 0), 0)
+
+
+@function("int")
+def sparkgeo_srid(geometry: Geometries) -> pa.Array:
+    """The SRID, even a private one, or null."""
+    return pa.array(np.array(geometry.srids), mask=geometry.srids <= 0)
 
 
 @function("boolean")

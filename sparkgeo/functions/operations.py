@@ -7,50 +7,40 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from sparkgeo.arrays import Floats, Integers, Objects
+from sparkgeo.arrays import Flags, Floats, Integers, Objects
 from sparkgeo.errors import InputError
-from sparkgeo.functions.forms import members_of
-from sparkgeo.functions.table import function
+from sparkgeo.functions.buffering import buffered
+from sparkgeo.functions.forms import ST_MakeEnvelope, members_of
+from sparkgeo.functions.table import TAG, function
 from sparkgeo.functions.values import (
     Geometries,
     GeometryLists,
-    by_value,
-    crs_of,
+    by_systems,
     lists_of,
-    number_of,
     shared_srids,
-    tagged,
 )
-from sparkgeo.geometry.crs import crs_of_srid, crs_text, describe, parse
+from sparkgeo.geometry.crs import crs_of_srid, crs_text, describe, number_of, parse, same_crs
 from sparkgeo.geometry.datums import require_known_shift, transformer
 from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.parts import gathered, of_dimension, simple_shapes
 from sparkgeo.geometry.reprojection import move_vertices
 
-_EIGHT, _MOST_VERTICES = np.array([8]), np.array([256])
+_MOST_VERTICES = np.array([256])
 _DEEPEST_CUT = 60
-# With so many, a circle is within 4e-9 of its radius. So many edges are a gigabyte of WKB.
-_MOST_QUAD_SEGS, _MOST_BUFFER_EDGES = 10_000, 1 << 26
 
 
-@function("geometry")
-def ST_Buffer(geometry: Geometries, distance: Floats, quad_segs: Integers = _EIGHT) -> Geometries:
-    """All within a planar distance, with so many edges to a quarter circle (8)."""
-    shapes, most = geometry.unbroken.shapes, np.abs(quad_segs.astype(float)).max()
-    if most > _MOST_QUAD_SEGS:
-        raise InputError(f"ST_Buffer takes a quad_segs up to {_MOST_QUAD_SEGS:,}, not {most:,.0f}.")
-    if (edges := (4 * quad_segs * shapely.get_num_geometries(shapes)).sum()) > _MOST_BUFFER_EDGES:
-        raise InputError(
-            f"ST_Buffer would make {edges:,} edges in one batch, and the limit is "
-            f"{_MOST_BUFFER_EDGES:,}. Lower quad_segs, or Spark's setting "
-            "spark.sql.execution.arrow.maxRecordsPerBatch."
-        )
-    return by_value(
-        quad_segs,
-        lambda rows, count: geometry.take(rows).like(
-            shapely.buffer(shapes[rows], distance[rows], quad_segs=count)
-        ),
-    )
+@function("geometry", keywords={"quad_segs": "style", "useSpheroid": "style", "buffer": "distance"})
+def ST_Buffer(
+    geometry: Geometries,
+    distance: Floats,
+    style: pa.Array | None = None,
+    parameters: pa.Array | None = None,
+) -> Geometries:
+    """All within a planar distance, or with a `style` of `true`, within so many metres on the
+    ground. A number there is the edges to a quarter circle (8). Text such as
+    `'quad_segs=4 endcap=flat join=mitre mitre_limit=2 side=left'` goes there or after the flag.
+    """
+    return buffered(geometry, distance, style, parameters)
 
 
 @function("geometry")
@@ -121,12 +111,8 @@ def ST_Transform(geometry: Geometries, crs: pa.Array, target: pa.Array | None = 
     sources = geometry.srids if target is None else _numbers_of(crs)
     targets = _numbers_of(crs if target is None else target)
 
-    def moved(rows: Integers, _: int) -> Geometries:
-        source, goal, some = (
-            crs_of(int(sources[rows[0]])),
-            crs_of(int(targets[rows[0]])),
-            geometry.take(rows),
-        )
+    def moved(rows: Integers, ours: int, theirs: int) -> Geometries:
+        source, goal, some = crs_of_srid(ours), crs_of_srid(theirs), geometry.take(rows)
         if source is None or goal is None:
             raise InputError(
                 f"ST_Transform cannot go from {describe(source)} to {describe(goal)}. State the "
@@ -142,7 +128,27 @@ def ST_Transform(geometry: Geometries, crs: pa.Array, target: pa.Array | None = 
             )
         return Geometries.of(move_vertices(some.shapes, source, goal), targets[rows])
 
-    return by_value(sources * (1 << 32) + targets, moved)
+    return by_systems(sources, targets, moved)
+
+
+@function("binary")
+def sparkgeo_stored(geometry: Geometries, srid: Integers, moves: Flags) -> pa.Array:
+    """WKB as a column in this CRS holds it. Another CRS is refused, unless it `moves`."""
+    if not moves[0]:
+        shared_srids(geometry.srids, srid)
+        return geometry.iso_wkb()
+
+    def moved(rows: Integers, ours: int, theirs: int) -> pa.Array:
+        some = geometry.take(rows)
+        if not ours or same_crs(crs_of_srid(ours), crs_of_srid(theirs)):
+            return some.iso_wkb()
+        stored = ST_Transform(some, pa.array(srid[rows])).iso_wkb()
+        if stored.null_count:
+            goal = describe(crs_of_srid(theirs))
+            raise InputError(f"a geometry lies beyond the table's CRS, {goal}. Filter it out.")
+        return stored
+
+    return by_systems(geometry.srids, srid, moved)
 
 
 def _numbers_of(systems: pa.Array) -> Integers:
@@ -204,7 +210,7 @@ def _halves(piece: shapely.Geometry) -> Iterator[shapely.Geometry]:
 
 
 def _over_the_group(name: str) -> Callable[..., Any]:
-    return lambda call, geometry: call(name, call("collect_list", tagged(call, geometry)))
+    return lambda call, geometry: call(name, call("collect_list", call(TAG, geometry)))
 
 
 @function("geometry", "ST_Union_Aggr", aggregate=True, in_jvm=_over_the_group("ST_Union"))
@@ -219,14 +225,30 @@ def ST_Collect_Agg(geometry: GeometryLists) -> Geometries:
     return ST_Collect(geometry)
 
 
+@function("geometry")
+def sparkgeo_extent(
+    xmin: Floats, ymin: Floats, xmax: Floats, ymax: Floats, least: Integers, most: Integers
+) -> Geometries:
+    """The box of a group whose SRIDs run from `least` to `most`."""
+    return ST_MakeEnvelope(xmin, ymin, xmax, ymax, shared_srids(least, most))
+
+
 def _extent_in_jvm(call: Callable[..., Any], geometry: Any) -> Any:
-    ends = (("min", "XMin"), ("min", "YMin"), ("max", "XMax"), ("max", "YMax"), ("max", "SRID"))
+    ends = (("min", "XMin"), ("min", "YMin"), ("max", "XMax"), ("max", "YMax"))
+    srid = call("int", call("sparkgeo_srid", geometry))
     return call(
-        "ST_MakeEnvelope", *(call(total, call(f"ST_{side}", geometry)) for total, side in ends)
+        "sparkgeo_extent",
+        *(call(total, call(f"ST_{side}", geometry)) for total, side in ends),
+        *(call("coalesce", call(total, srid), 0) for total in ("min", "max")),
     )
 
 
-@function("geometry", "ST_Extent_Agg", "ST_Envelope_Agg", aggregate=True, in_jvm=_extent_in_jvm)
+@function(
+    "geometry",
+    *("ST_Extent_Agg", "ST_Envelope_Agg", "ST_Envelope_Aggr"),
+    aggregate=True,
+    in_jvm=_extent_in_jvm,
+)
 def ST_Extent(geometry: GeometryLists) -> Geometries:
     """Aggregate: the box around a group."""
     collected = ST_Collect(geometry)

@@ -9,15 +9,16 @@ import shapely
 from sparkgeo.arrays import Flags, Floats, Integers, Objects, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.functions.table import function, numbers
-from sparkgeo.functions.values import Geometries, by_value, crs_of, shared_srids, turn_of, turns_of
-from sparkgeo.geometry.crs import LON_LAT, WGS84, full_turn, is_geographic, same_crs
+from sparkgeo.functions.values import Geometries, by_systems, by_value, shared_srids, turn_of
+from sparkgeo.geometry.crs import LON_LAT, WGS84, crs_of_srid, full_turn, is_geographic, same_crs
+from sparkgeo.geometry.datums import require_known_shift, require_surface
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.measures import measured
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.geometry.parts import simple_shapes, sums_by
-from sparkgeo.geometry.reprojection import move_shapes
+from sparkgeo.geometry.reprojection import meeting_crs, move_layer, move_shapes
 from sparkgeo.kernels.distance import pair_distances
-from sparkgeo.kernels.shapes import AREA, COLLECTION, LINES, NOTHING, Shapes, vertex_counts
+from sparkgeo.kernels.shapes import AREA, COLLECTION, LINES, NOTHING, POINT, Shapes, vertex_counts
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.predicates import PUBLIC_PREDICATES
 from sparkgeo.matching.refine import GeosShapes, refine
@@ -27,18 +28,55 @@ _MOST_DEGREES = 10
 _PLANAR = np.zeros(1, bool)
 
 
+def _differ(ours: int, theirs: int) -> bool:
+    if not (ours and theirs and ours != theirs):
+        return False
+    a, b = crs_of_srid(ours) or "", crs_of_srid(theirs) or ""
+    if same_crs(a, b):
+        return False
+    require_surface(a)
+    require_surface(b)
+    require_known_shift(a, b)
+    return True
+
+
 def _holds(predicate: str, a: Geometries, b: Geometries) -> Flags:
-    def test(rows: Integers, turn: float) -> Flags:
-        ours, theirs = (GeosShapes(Index(g.distinct.for_matching(turn), None)) for g in (a, b))
-        a_rows, b_rows = a.picks[rows], b.picks[rows]
-        a_empty = ours.index.layer.shapes.kind[a_rows] == NOTHING
-        b_empty = theirs.index.layer.shapes.kind[b_rows] == NOTHING
-        holds: Flags = a_empty & b_empty & (predicate == "equals")
-        full = ~a_empty & ~b_empty
-        holds[full] = refine(predicate, ours, a_rows[full], theirs, b_rows[full])
+    """As in a join, an empty geometry matches nothing, and two CRSs meet in one plane."""
+
+    def test(ours: Layer, a_rows: Integers, theirs: Layer, b_rows: Integers) -> Flags:
+        holds: Flags = (ours.shapes.kind[a_rows] != NOTHING) & (
+            theirs.shapes.kind[b_rows] != NOTHING
+        )
+        first, second = (GeosShapes(Index(layer, None)) for layer in (ours, theirs))
+        holds[holds] = refine(predicate, first, a_rows[holds], second, b_rows[holds])
         return holds
 
-    return np.asarray(by_value(turns_of(shared_srids(a.srids, b.srids)), test))
+    def in_systems(rows: Integers, ours: int, theirs: int) -> Flags:
+        if not _differ(ours, theirs):
+            first, second = (g.distinct.for_matching(turn_of(ours or theirs)) for g in (a, b))
+            return test(first, a.picks[rows], second, b.picks[rows])
+        a_crs, b_crs = crs_of_srid(ours), crs_of_srid(theirs)
+        x, y = a.take(rows), b.take(rows)
+
+        def in_plane(own: Integers, points: int) -> Flags:
+            plane = b_crs if points & 1 else meeting_crs(a_crs, b_crs, points == 2)
+            return test(*_moved(x.take(own), a_crs, plane), *_moved(y.take(own), b_crs, plane))
+
+        return np.asarray(by_value(_is_point(x) + 2 * _is_point(y), in_plane))
+
+    return np.asarray(by_systems(a.srids, b.srids, in_systems))
+
+
+def _is_point(geometry: Geometries) -> Flags:
+    found: Flags = geometry.distinct.valid.shapes.kind[geometry.picks] == POINT
+    return found
+
+
+def _moved(geometry: Geometries, crs: str | None, plane: str | None) -> tuple[Layer, Integers]:
+    """Return the distinct geometries of these rows in another plane, and the place of each row."""
+    used, places = np.unique(geometry.picks, return_inverse=True)
+    layer = geometry.distinct.for_matching(full_turn(crs)).take(used)
+    return move_layer(layer, crs, plane), places
 
 
 def _declare_predicate(predicate: str) -> None:
@@ -73,31 +111,35 @@ def require_plausible(distance: float, crs: str | None) -> None:
 def _distances(unit: str, a: Geometries, b: Geometries, limits: Floats) -> Floats:
     metric = Metric(unit)
 
-    def measure(rows: Integers, number: int) -> Floats:
-        crs = (crs_of(number) or LON_LAT) if metric.on_ground else None
-        turn, found = full_turn(crs) or turn_of(number), np.empty(len(rows))
-        for each in (a, b) if metric.on_ground and not number else ():
-            each.take(rows).require_degrees()
-        ours, theirs = (
-            metric.solids(Layer.of(metric.place(g.distinct.for_matching(turn), crs)[0]))
-            for g in (a, b)
-        )
-        pair_distances(
-            metric.earth, ours, a.picks[rows], theirs, b.picks[rows], frozen(limits[rows]), found
-        )
+    def measure(rows: Integers, first: int, second: int) -> Floats:
+        numbers = (first, second) if _differ(first, second) else (first or second,) * 2
+        solids, found = [], np.empty(len(rows))
+        for each, number in zip((a, b), numbers, strict=True):
+            crs = (crs_of_srid(number) or LON_LAT) if metric.on_ground else None
+            if metric.on_ground and not number:
+                each.take(rows).require_degrees()
+            layer = each.distinct.for_matching(full_turn(crs) or turn_of(number))
+            solids += [metric.solids(Layer.of(metric.place(layer, crs)[0])), each.picks[rows]]
+        pair_distances(metric.earth, *solids, frozen(limits[rows]), found)
         return found
 
-    return np.asarray(by_value(shared_srids(a.srids, b.srids), measure))
+    if not metric.on_ground:
+        shared_srids(a.srids, b.srids)
+    return np.asarray(by_systems(a.srids, b.srids, measure))
 
 
-@function("boolean", predicate="dwithin")
+@function(
+    "boolean",
+    predicate="dwithin",
+    keywords={"useSpheroid": "in_metres", "use_sphere": "in_metres"},
+)
 def ST_DWithin(a: Geometries, b: Geometries, distance: Floats, in_metres: Flags = _PLANAR) -> Flags:
     """Whether they are within a planar distance, or with `true`, so many metres on the ground."""
     if not (distance >= 0).all():
         raise InputError("ST_DWithin was given a negative or NaN distance.")
-    srids = shared_srids(a.srids, b.srids)
+    srids = np.where(a.srids != 0, a.srids, b.srids)
     for number in np.unique(srids[~in_metres & (distance > _MOST_DEGREES)]).tolist():
-        require_plausible(distance[~in_metres & (srids == number)].max(), crs_of(number))
+        require_plausible(distance[~in_metres & (srids == number)].max(), crs_of_srid(number))
 
     def within(rows: Integers, on_ground: bool) -> Flags:
         unit = "m" if on_ground else "crs"

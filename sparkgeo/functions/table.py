@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +12,9 @@ from sparkgeo.arrays import Flags, Floats, Integers
 from sparkgeo.errors import InputError
 from sparkgeo.functions.values import Geometries, GeometryLists
 
+# What an `in_jvm` calls to have a geometry keep its CRS inside one of Spark's functions.
+TAG = "sparkgeo_tag"
+
 Compute = TypeVar("Compute", bound=Callable[..., Any])
 
 _KINDS: dict[Any, str] = {
@@ -20,6 +23,7 @@ _KINDS: dict[Any, str] = {
     Geometries | GeometryLists: "geometries",
     GeometryLists: "geometries",
     Floats: "double",
+    Floats | None: "double",
     Integers: "bigint",
     Flags: "boolean",
     pa.Array: "any",
@@ -43,6 +47,7 @@ class Function:
 
     `in_jvm(call, *arguments)` spells the function with others, where that is better. `predicate`
     names the join that it stands for. An `aggregate` computes on each group's geometries.
+    `keywords` has other names for parameters. `srid` is that of every result.
     """
 
     name: str
@@ -52,6 +57,8 @@ class Function:
     predicate: str | None = None
     aggregate: bool = False
     alias_of: str | None = None
+    keywords: dict[str, str] = field(default_factory=dict)
+    srid: int = 0
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -65,6 +72,10 @@ class Function:
             for p in self.parameters
         )
         return f"{self.name}({', '.join(names)})"
+
+    @property
+    def is_public(self) -> bool:
+        return not self.name.startswith("sparkgeo_")
 
     @property
     def compares(self) -> bool:

@@ -10,6 +10,7 @@ from pyspark.sql.pandas.functions import PandasUDFType, pandas_udf
 
 from sparkgeo.functions.calls import Call, evaluate
 from sparkgeo.functions.table import Function
+from sparkgeo.geometry.crs import PRIVATE_SRIDS
 from sparkgeo.schema.types import arrow_schema, spark_schema
 from sparkgeo.spark.feeds import spare_the_collector
 
@@ -39,13 +40,15 @@ def scalar_udf(function: Function, call: Call | None, has_arrow: bool) -> Callab
     """With no `call`, the UDF's own arguments are the function's."""
     kind, name = result_type(function), function.name.lower()
     arrow_type = arrow_schema(spark_schema({"result": kind})).types[0]
+    systems, sees_columns = dict(PRIVATE_SRIDS), has_arrow and call is not None
 
     def compute(*columns: pa.Array) -> pa.Array:
         spare_the_collector()
+        _learn(systems)
         if call is None:
             function.require_count(len(columns))
         own = call or Call(name, (None,) * len(columns))
-        return evaluate(own, columns, len(columns[0])).cast(arrow_type)
+        return evaluate(own, columns, len(columns[0]), sees_columns).cast(arrow_type)
 
     def through_pandas(*columns: Any) -> Any:
         return compute(*map(_from_pandas, columns)).to_pandas(integer_object_nulls=True)
@@ -55,6 +58,11 @@ def scalar_udf(function: Function, call: Call | None, has_arrow: bool) -> Callab
         return F.arrow_udf(compute, kind)  # type: ignore[attr-defined]
     through_pandas.__annotations__ = {}
     return pandas_udf(through_pandas, kind)  # type: ignore[call-overload]
+
+
+def _learn(systems: dict[int, str]) -> None:
+    """This runs by name in the worker, where a closure would update its own pickled copy."""
+    PRIVATE_SRIDS.update(systems)
 
 
 def aggregate_udf(function: Function, has_arrow: bool) -> Callable[..., Any]:

@@ -1,7 +1,7 @@
 """A batch of geometries as functions pass it along, converted only as far as each needs."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ import shapely
 from sparkgeo.arrays import Flags, Floats, Integers, Objects, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import from_records, present
-from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, full_turn, same_crs, srid_of
+from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, full_turn, number_of, same_crs
 from sparkgeo.geometry.encodings import normalise
 from sparkgeo.geometry.layer import Layer, Points, box_sides, shapely_to_wkb
 from sparkgeo.geometry.longitudes import (
@@ -30,34 +30,22 @@ from sparkgeo.geometry.wkb_types import row_types
 
 # The fields of the struct in which a geometry travels to Python; see `tagged`.
 _VALUE, _WITNESS = "sparkgeo_geometry", "sparkgeo_crs"
+# Begins the name of a witness to a column from which the value was made.
+SOURCE = "sparkgeo_source"
 
 _READER = GeometryReader("a function's argument")
 # Values this large are often a zone repeated by a join, and are then decoded only once.
 _BYTES_WORTH_SHARING = 256
 # Beyond even a stray longitude.
 _MOST_DEGREES = 1000
-# Systems that have no SRID get negative ones, which never leave this process.
-_unnumbered: list[str] = []
-
-
-def number_of(crs: str | None) -> int:
-    if crs is None:
-        return 0
-    if srid := srid_of(crs):
-        return srid
-    if crs not in _unnumbered:
-        _unnumbered.append(crs)
-    return -1 - _unnumbered.index(crs)
-
-
-def crs_of(number: int) -> str | None:
-    return _unnumbered[-1 - number] if number < 0 else crs_of_srid(number)
+# No plane is this far from lon/lat by chance: most put their origin 100 km or more away.
+_FAR_FROM_DEGREES = 10_000
 
 
 def turn_of(number: int) -> float:
     """An SRID that PROJ does not know is some plane of the user's own."""
     try:
-        return full_turn(crs_of(number))
+        return full_turn(crs_of_srid(number))
     except InputError:
         return 0
 
@@ -138,19 +126,23 @@ class Geometries:
     @classmethod
     def read(cls, column: pa.Array) -> "Geometries":
         column, geo_type = untagged(column)
+        if crs := geo_type.get(SOURCE):
+            return cls.read(column).defaulting_to(crs)
         if pa.types.is_null(column.type):
             column = column.cast(pa.binary())
         fields = [field.name for field in column.type] if pa.types.is_struct(column.type) else []
         stated = number_of(geo_type.get("crs"))
         if "wkb" in fields:  # Spark's own GEOMETRY
+            if b"geography" in (column.type.field("wkb").metadata or {}):
+                raise InputError(
+                    "a GEOGRAPHY has spherical edges, and sparkgeo's edges are straight. To treat "
+                    "them as straight all the same, pass its WKB, from spark.sql's st_asbinary."
+                )
             srids = (
                 pc.struct_field(column, "srid").fill_null(0).to_numpy() if "srid" in fields else 0
             )
             return cls.of(pc.struct_field(column, "wkb"), stated or srids)
-        if geo_type.get("spherical") and not geo_type.get("points"):
-            raise InputError(
-                'a column has spherical edges. Read it with edges="planar" to use them.'
-            )
+        _require_straight(geo_type)
         if fields == ["x", "y"]:
             points = normalise(column, None, _READER.label, lenient=False)
             whole = np.logical_and(*map(present, column.flatten()))
@@ -171,6 +163,9 @@ class Geometries:
         parsed = normalise(column, None, _READER.label, lenient=False)
         carries = not (stated or isinstance(parsed, Points))
         return cls.of(parsed, _READER.srids(column) if carries else stated)
+
+    def defaulting_to(self, crs: str | None) -> "Geometries":
+        return replace(self, srids=np.where(self.srids != 0, self.srids, number_of(crs)))
 
     def __len__(self) -> int:
         return len(self.picks)
@@ -247,7 +242,7 @@ class Geometries:
         def in_crs(rows: Integers, number: int) -> Any:
             if not number:
                 self.take(rows).require_degrees()
-            return work(rows, crs_of(number) or LON_LAT)
+            return work(rows, crs_of_srid(number) or LON_LAT)
 
         return by_value(self.srids, in_crs)
 
@@ -285,8 +280,8 @@ class GeometryLists:
 
     @classmethod
     def read(cls, column: pa.Array) -> "GeometryLists":
-        column = untagged(column)[0]
-        members = Geometries.read(column.flatten())
+        column, geo_type = untagged(column)
+        members = Geometries.read(column.flatten()).defaulting_to(geo_type.get(SOURCE))
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
         offsets = np.append(0, np.cumsum(members.present))[np.append(0, np.cumsum(lengths))]
         places = np.flatnonzero(members.present)
@@ -313,40 +308,83 @@ class GeometryLists:
         return members, owners, srids
 
 
-def tagged(call: Callable[..., Any], geometry: Any) -> Any:
+def tagged(call: Callable[..., Any], geometry: Any, sources: Sequence[Any] = ()) -> Any:
     """Spell a struct of a geometry and a null whose type carries the column's metadata.
 
     The optimiser may swap a column for one with other metadata, but not change a literal's type.
+    For an expression, `sources` are structs of the columns whose values it passes on.
     """
-    witness = call("if", False, call("array", call("named_struct", _VALUE, geometry)), None)
+    named = [part for at, source in enumerate(sources) for part in (f"{SOURCE}{at}", source)]
+    shown = call("named_struct", *named or (_VALUE, geometry))
+    witness = call("if", False, call("array", shown), None)
     return call("named_struct", _VALUE, geometry, _WITNESS, witness)
 
 
 def untagged(column: pa.Array) -> tuple[pa.Array, dict[str, Any]]:
     geo_type: dict[str, Any] = {}
-    while pa.types.is_struct(column.type) and [field.name for field in column.type] == [
-        _VALUE,
-        _WITNESS,
-    ]:
-        stored = (column.type.field(1).type.value_type.field(0).metadata or {}).get(
-            b"SPARK::metadata::json", "{}"
-        )
-        column, geo_type = column.flatten()[0], json.loads(stored).get("sparkgeo", geo_type)
+    while pa.types.is_struct(column.type) and column.type.names == [_VALUE, _WITNESS]:
+        shown, column = column.type.field(1).type.value_type, column.flatten()[0]
+        if shown.names == [_VALUE]:
+            geo_type = _geo_type_of(shown.field(0)) or geo_type
+            continue
+        for source in (_geo_type_of(field.type.field(0)) for field in shown):
+            _require_straight(source)
+            numbers = (
+                np.array([number_of(crs)]) for crs in (geo_type.get(SOURCE), source.get("crs"))
+            )
+            shared_srids(*numbers)
+            geo_type = {SOURCE: source["crs"]} if "crs" in source else geo_type
     return column, geo_type
+
+
+def _geo_type_of(field: pa.Field) -> dict[str, Any]:
+    stored = (field.metadata or {}).get(b"SPARK::metadata::json", "{}")
+    return dict(json.loads(stored).get("sparkgeo", {}))
+
+
+def _require_straight(geo_type: dict[str, Any]) -> None:
+    if geo_type.get("spherical") and not geo_type.get("points"):
+        raise InputError('a column has spherical edges. Read it with edges="planar" to use them.')
 
 
 def shared_srids(a: Integers, b: Integers) -> Integers:
     """A geometry whose CRS is unknown is taken to be in the other's."""
     mixed = (a != b) & (a != 0) & (b != 0)
     for pair in np.unique(np.column_stack([a[mixed], b[mixed]]), axis=0).tolist():
-        if same_crs(*map(crs_of, pair)):
+        if same_crs(*map(crs_of_srid, pair)):
             continue
-        ours, theirs = (describe(crs_of(number)) for number in pair)
+        ours, theirs = (describe(crs_of_srid(number)) for number in pair)
         raise InputError(
             f"a function was given geometries in mixed CRSs, {ours} and {theirs}. Bring one into "
             "the other's with ST_Transform."
         )
     return np.where(a != 0, a, b)
+
+
+def require_one_plane(a: Geometries, b: Geometries, sees_columns: bool) -> None:
+    """Refuse to take a geometry with no CRS to be in the other's, where it plainly is not."""
+    for near, far in ((a, b), (b, a)):
+        ours, theirs = int(near.srids[0]), int(far.srids[0])
+        if ours and (theirs or not turn_of(ours)):
+            continue
+        if not (ours or theirs) and sees_columns:
+            continue  # both are in a plane of the user's own
+        first = np.arange(min(len(a), 8))
+        if _lie_apart(near.take(first), far.take(first)) and _lie_apart(near, far):
+            raise InputError(
+                "a function was given one geometry that looks like lon/lat and one that does not, "
+                "and cannot see the CRS of both. State each, as in ST_SetSRID(geometry, 2263)."
+            )
+
+
+def _lie_apart(degrees: Geometries, plane: Geometries) -> bool:
+    x0, y0, x1, y1 = plane.sides
+    gaps = np.maximum.reduce([x0, y0, -x1, -y1])
+    if not (gaps > _FAR_FROM_DEGREES).any() or (gaps <= _FAR_FROM_DEGREES).any():
+        return False
+    sizes = np.abs(np.column_stack(degrees.sides))
+    # Whole numbers, such as the origin's, are no sign of lon/lat.
+    return bool((sizes % 1 > 0).any() and not (sizes > [360, 90, 360, 90]).any())
 
 
 def by_value(values: Integers | Floats, work: Callable[[Integers, Any], Any]) -> Any:
@@ -362,6 +400,12 @@ def by_value(values: Integers | Floats, work: Callable[[Integers, Any], Any]) ->
         )
         return Geometries.of(shapes[order], srids[order])
     return pa.concat_arrays(list(map(pa.array, parts))).take(order)
+
+
+def by_systems(a: Integers, b: Integers, work: Callable[[Integers, int, int], Any]) -> Any:
+    """Call `work(rows, srid, other_srid)` for each pair of SRIDs."""
+    pairs = np.maximum(a, 0).astype(np.int64) << 32 | np.maximum(b, 0)
+    return by_value(pairs, lambda rows, pair: work(rows, *divmod(pair, 1 << 32)))
 
 
 def lists_of(values: pa.Array | Integers, owners: Integers, rows: int) -> pa.Array:

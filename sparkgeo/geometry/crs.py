@@ -2,6 +2,7 @@
 
 import functools
 import math
+import zlib
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,10 @@ EARTH_RADIUS_M = 6_399_594.0
 # Its smallest, which makes angles upper bounds.
 LEAST_RADIUS_M = 6_335_439.0
 
+# A CRS with no code is numbered from here by a digest of its text, alike in every process.
+FIRST_PRIVATE_SRID = 1 << 30
+PRIVATE_SRIDS: dict[int, str] = {}
+
 
 def crs_text(given: Any, argument: str = "crs") -> str:
     """Accept whatever pyproj does, and return the form that is kept in column metadata."""
@@ -32,10 +37,24 @@ def crs_text(given: Any, argument: str = "crs") -> str:
         code = f"{identifier['authority']}:{identifier['code']}"
         try:
             if parse(code).equals(crs, ignore_axis_order=True):
-                return code
+                return _remembered(code)
         except CRSError:
             pass
-    return crs.to_wkt()
+    return _remembered(crs.to_wkt())
+
+
+def _private_srid(crs: str) -> int:
+    return FIRST_PRIVATE_SRID + zlib.crc32(crs.encode()) % FIRST_PRIVATE_SRID
+
+
+def _remembered(crs: str) -> str:
+    """Any CRS that this process meets may come back to it as a number in a function's result."""
+    return PRIVATE_SRIDS.setdefault(_private_srid(crs), crs) and crs
+
+
+def number_of(crs: str | None) -> int:
+    """Return the SRID under which values carry a CRS: its code, or else a private number."""
+    return 0 if crs is None else srid_of(crs) or _private_srid(_remembered(crs))
 
 
 @functools.lru_cache(maxsize=64)
@@ -43,6 +62,13 @@ def crs_of_srid(srid: int) -> str | None:
     """Return the CRS of a PostGIS, Spark or Esri identifier; zero or less means unknown."""
     if srid <= 0:
         return None
+    if srid >= FIRST_PRIVATE_SRID:
+        if srid not in PRIVATE_SRIDS:
+            raise InputError(
+                "a function's result is in a CRS that has no EPSG code and that this session has "
+                "not been told of. State it with sg.with_geometry(..., crs=)."
+            )
+        return PRIVATE_SRIDS[srid]
     try:
         return crs_text(f"EPSG:{srid}")
     except InputError:

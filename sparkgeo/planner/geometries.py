@@ -1,6 +1,6 @@
 """Which of a relation's columns is geometry, in what form, and in what CRS."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pyspark.sql import types as T
@@ -8,7 +8,7 @@ from pyspark.sql import types as T
 from sparkgeo.errors import InputError
 from sparkgeo.expr import binding
 from sparkgeo.expr.tree import Column, Expr, Literal, Opaque
-from sparkgeo.geometry.crs import crs_of_srid, describe, same_crs
+from sparkgeo.geometry.crs import crs_of_srid, describe, number_of, same_crs
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.plan.nodes import SparkRows, origin
 from sparkgeo.plan.relation import Relation
@@ -71,7 +71,11 @@ def with_crs(
     relation: Relation, name: str, geo_type: GeometryType, reader: GeometryReader
 ) -> tuple[Relation, GeometryType, GeometryReader]:
     """Where a geometry column has no CRS, take the SRID that its values may carry."""
-    if geo_type.crs or not isinstance(relation.column(name).type, T.BinaryType | T.StringType):
+    if not isinstance(relation.column(name).type, T.BinaryType | T.StringType):
+        return relation, geo_type, reader
+    if (crs := _crs_beside_results(relation, name)) and same_crs(crs, geo_type.crs or crs):
+        return relation, replace(geo_type, crs=crs), replace(reader, srid=number_of(crs))
+    if geo_type.crs:
         return relation, geo_type, reader
     if not is_repeatable(relation, [name]) and values_seen(relation, name) is None:
         relation = computed_once(relation, relation.names, Cost.HIGH)
@@ -79,22 +83,37 @@ def with_crs(
     return relation, replace(geo_type, crs=crs_of_srid(srid)), replace(reader, srid=srid)
 
 
-def require_one_crs(relation: Relation, found: Located) -> None:
-    """Spark's own union labels all its rows with the CRS of its first part."""
-    ours, name = GeometryType.of(found.field), relation.names[found.position]
-    if not (
-        ours and ours.crs and isinstance(origin(relation, relation.column(name))[0], SparkRows)
-    ):
+def _united(relation: Relation, name: str) -> Iterator[list[GeometryType]]:
+    """Yield the types in the parts of each of Spark's unions that a column may come from."""
+    field = relation.fields.get(name)
+    if not (field and GeometryType.of(field)):
+        return
+    if not isinstance(origin(relation, relation.column(name))[0], SparkRows):
         return
     if "unions" not in relation.seen:
         relation.seen["unions"] = unions_in(relation.df)
     for parts in relation.seen["unions"]:
-        for first, *others in zip(*parts, strict=False):
-            label = GeometryType.of(first)
+        for fields in zip(*parts, strict=False):
+            label = GeometryType.of(fields[0])
             # Under another name, only the active column can be told to be this one.
-            if label and (label.active or first.name == found.field.name):
-                for other in filter(None, map(GeometryType.of, others)):
-                    _require_same(found.field.name, ours, label, other)
+            if label and (label.active or fields[0].name == field.name):
+                yield list(filter(None, map(GeometryType.of, fields)))
+
+
+def _crs_beside_results(relation: Relation, name: str) -> str | None:
+    """Return the CRS of rows that are united with functions' results, whose SRIDs must fit it."""
+    for parts in _united(relation, name):
+        if any(part.computed and not part.crs for part in parts):
+            return next((part.crs for part in parts if part.crs), None)
+    return None
+
+
+def require_one_crs(relation: Relation, found: Located) -> None:
+    """Spark's own union labels all its rows with the CRS of its first part."""
+    if (ours := GeometryType.of(found.field)) and ours.crs and not found.path:
+        for first, *others in _united(relation, relation.names[found.position]):
+            for other in others:
+                _require_same(found.field.name, ours, first, other)
 
 
 def _require_same(name: str, ours: GeometryType, first: GeometryType, other: GeometryType) -> None:

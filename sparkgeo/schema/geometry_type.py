@@ -112,7 +112,7 @@ def _only_reading(schema: T.StructType, owner: str, remedy: str) -> list[int]:
         readings = [[i] for i in geo_types] + (
             [[i] for i, field in columns if is_spark_geometry(field.dataType)]
             or [[i] for i, field in columns if _is_named_as_geometry(field)]
-            or [pair for pair, x, y in pairs if _are_lon_lat(x, y)]
+            or [pair for pair, x, y in pairs if are_lon_lat(x, y)]
             or [pair for pair, x, y in pairs if (x.lower(), y.lower()) == ("x", "y")]
         )
     if len(readings) == 1:
@@ -131,7 +131,7 @@ def _is_named_as_geometry(field: T.StructField) -> bool:
     return name in _GEOMETRY_NAMES and _can_hold(field.dataType) and not describes_a_shape
 
 
-def _are_lon_lat(x: str, y: str) -> bool:
+def are_lon_lat(x: str, y: str) -> bool:
     x = x.lower()
     twins = (
         x[: m.start()] + lat + x[m.end() :]
@@ -148,12 +148,12 @@ def _describe_pair(x: T.StructField, y: T.StructField) -> GeometryType:
                 f"column {field.name!r} holds {field.dataType.simpleString()}, not coordinates. "
                 "Choose numeric columns for x and y."
             )
-    if _are_lon_lat(y.name, x.name):
+    if are_lon_lat(y.name, x.name):
         raise InputError(
             f"x={x.name!r} and y={y.name!r} are the wrong way round: "
             "x is always the longitude. Swap them."
         )
-    return GeometryType(LON_LAT if _are_lon_lat(x.name, y.name) else None, points=True)
+    return GeometryType(LON_LAT if are_lon_lat(x.name, y.name) else None, points=True)
 
 
 def describe_column(field: T.StructField) -> GeometryType:

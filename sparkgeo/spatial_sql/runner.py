@@ -11,18 +11,11 @@ from sqlglot import exp
 
 from sparkgeo.errors import InputError
 from sparkgeo.functions.calls import Builder, Constant, Tree, evaluate
-from sparkgeo.functions.table import FUNCTIONS, Parameter
+from sparkgeo.functions.table import FUNCTIONS
 from sparkgeo.functions.udfs import aggregate_udf, result_type, scalar_udf
-from sparkgeo.functions.values import tagged
 from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions
 from sparkgeo.spatial_sql.splicing import text_of
-from sparkgeo.spatial_sql.syntax import (
-    Node,
-    function_of,
-    is_call,
-    is_plain_literal,
-    without_parsing,
-)
+from sparkgeo.spatial_sql.syntax import Node, function_of, is_plain_literal, without_parsing
 
 _registered: "weakref.WeakKeyDictionary[SparkSession, set[str]]" = weakref.WeakKeyDictionary()
 
@@ -47,13 +40,6 @@ class Runner(Builder[Any]):
         copies = [argument.copy() for argument in arguments]
         return exp.Anonymous(this=exp.to_identifier(name, quoted=True), expressions=copies)
 
-    def passed(self, value: Any, parameter: Parameter) -> Any:
-        if parameter.is_geometry and self.has_arrow and isinstance(value, exp.Subquery):
-            # A subquery's value has no metadata, so the CRS is picked up inside it.
-            rows = exp.alias_(exp.Subquery(this=value.unnest()), "sparkgeo_one", table=["geometry"])
-            return exp.select(tagged(self.call, exp.column("geometry"))).from_(rows).subquery()
-        return super().passed(value, parameter)
-
     def in_python(self, tree: Tree[Any]) -> Any:
         digest = hashlib.sha256(repr(tree.call).encode()).hexdigest()[:16]
         name = f"sparkgeo_{tree.call.name}_{digest}"
@@ -74,12 +60,6 @@ class Runner(Builder[Any]):
         if is_plain_literal(node):
             value = node.to_py()
             return Constant(value if isinstance(value, str | int) else float(value))
-        if isinstance(node, exp.Anonymous) and node.name.lower() in ("array_agg", "collect_list"):
-            member = without_parsing(node.expressions[0])
-            if isinstance(member, exp.Column) and is_call(
-                node.parent, "ST_Union", "ST_Collect", "ST_MakeLine"
-            ):
-                return self.call("collect_list", tagged(self.call, member))
         return self.spelled(node)
 
     def spelled(self, node: Node) -> Any:
@@ -138,7 +118,8 @@ def register(spark: SparkSession, prefix: str = "", *, predicates: bool = False)
     runner = Runner(spark, {})
     for function in FUNCTIONS.values():
         name = prefix + function.name
-        if function.predicate == "nearest" or (function.compares and not predicates):
+        is_left_out = function.predicate == "nearest" or (function.compares and not predicates)
+        if is_left_out or not function.is_public:
             continue
         if function.aggregate:
             spark.udf.register(name, aggregate_udf(function, runner.has_arrow))

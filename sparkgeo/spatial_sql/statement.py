@@ -5,16 +5,12 @@ from typing import Any
 
 from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
 from sqlglot import exp
 
 from sparkgeo.errors import InputError, first_line
 from sparkgeo.functions.calls import as_constant
-from sparkgeo.functions.columns import RESULT_METADATA
-from sparkgeo.geometry.crs import describe, same_crs
-from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.spark.session import is_connect
+from sparkgeo.spatial_sql.crs import needs_settling, settle_crs, with_types
 from sparkgeo.spatial_sql.parser import parse
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import refusal
@@ -29,7 +25,7 @@ from sparkgeo.spatial_sql.syntax import (
     function_of,
     generates_rows,
 )
-from sparkgeo.spatial_sql.tables import hold_if_unstable, with_ctes
+from sparkgeo.spatial_sql.tables import hold_if_unstable
 
 
 def sql(
@@ -46,14 +42,15 @@ def sql(
         if isinstance(args, Sequence)
         else {name: as_constant(value) for name, value in (args or {}).items()}
     )
-    if not MENTIONS_OURS.search(query):
-        return spark.sql(query, values or None)
-    statement = parse(query)
     by_name = values if isinstance(values, dict) else {f"_{n}": v for n, v in enumerate(values)}
-    runner, geometries = Runner(spark, by_name), _name_results(statement)
+    runner = Runner(spark, by_name)
+    if not (MENTIONS_OURS.search(query) or needs_settling(runner, query)):
+        return spark.sql(query, values or None)
+    _name_results(statement := parse(query))
     try:
+        types = settle_crs(runner, statement)
         _plan(runner, statement)
-        return _with_marks(runner.run(statement), geometries)
+        return with_types(runner.run(statement), types)
     except (AnalysisException, ParseException) as error:
         raise InputError(f"Spark refused the query: {first_line(error)}") from None
     finally:
@@ -64,35 +61,13 @@ def sql(
                     spark.catalog.dropTempView(name)
 
 
-def _name_results(statement: Node) -> set[str]:
-    """Name each bare call after its own text. Return the names of the columns that are geometry."""
-    geometries = set()
+def _name_results(statement: Node) -> None:
+    """Name each bare call after its own text."""
     for select in statement.find_all(exp.Select):
         for item in list(select.expressions):
             if not isinstance(item, exp.Alias | exp.Aliases) and any(map(function_of, item.walk())):
                 if not generates_rows(item) and not item.is_star:
-                    item = item.replace(exp.alias_(item, text_of(item), quoted=True))
-            if (function := function_of(item.unalias())) and function.result == "geometry":
-                geometries.add(item.alias)
-    return geometries
-
-
-def _with_marks(df: DataFrame, geometries: set[str]) -> DataFrame:
-    fields = df.schema.fields
-    bare = [
-        f.name in geometries and f.dataType == T.BinaryType() and not GeometryType.of(f)
-        for f in fields
-    ]
-    if not any(bare):
-        return df
-    return df.toDF(*(f"c{at}" for at in range(len(fields)))).select(
-        *(
-            F.col(f"c{at}").alias(
-                field.name, metadata=RESULT_METADATA if bare[at] else field.metadata
-            )
-            for at, field in enumerate(fields)
-        )
-    )
+                    item.replace(exp.alias_(item, text_of(item), quoted=True))
 
 
 def _plan(runner: Runner, node: Any) -> None:
@@ -107,26 +82,6 @@ def _plan(runner: Runner, node: Any) -> None:
         plan_select(runner, node)
     elif isinstance(node, exp.CTE):
         hold_if_unstable(runner, node)
-    elif isinstance(node, exp.SetOperation):
-        _require_one_crs(runner, node)
-
-
-def _require_one_crs(runner: Runner, operation: exp.SetOperation) -> None:
-    """Spark gives every row of a union the CRS of its first part."""
-    try:
-        first, second = (
-            runner.run(with_ctes(part.copy(), operation)).schema
-            for part in (operation.this, operation.expression)
-        )
-    except AnalysisException:
-        return  # it is correlated or recursive, or else the whole query will fail
-    for ours, theirs in zip(first, second, strict=False):
-        a, b = (geo_type and geo_type.crs for geo_type in map(GeometryType.of, (ours, theirs)))
-        if a and b and not same_crs(a, b):
-            raise InputError(
-                f"{operation.key.upper()} would mix {describe(a)} and {describe(b)} in column "
-                f"{ours.name!r}. Use ST_Transform on each part, or sg.union."
-            )
 
 
 def _exists_as_joins(select: exp.Select) -> None:

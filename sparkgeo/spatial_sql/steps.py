@@ -13,8 +13,8 @@ from sparkgeo import api
 from sparkgeo.api.results import narrowed
 from sparkgeo.errors import InputError
 from sparkgeo.functions.relations import require_plausible
-from sparkgeo.functions.values import Geometries, crs_of
-from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, is_geographic
+from sparkgeo.functions.values import Geometries
+from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, is_geographic, same_crs
 from sparkgeo.geometry.metric import is_off_globe
 from sparkgeo.kernels.shapes import extent
 from sparkgeo.plan.side import Side
@@ -80,15 +80,12 @@ class Steps:
     ) -> tuple[DataFrame, dict[str, Any]]:
         """Return a frame that has this geometry, and the options that name it."""
         options: dict[str, Any] = {}
-        value = without_parsing(value)
-        if (
-            is_call(value, "ST_SetSRID")
-            and len(value.expressions) == 2
-            and value.expressions[1].is_int
-        ):
-            options[f"{side}_crs"] = crs_of_srid(value.expressions[1].to_py())
-            value = without_parsing(value.expressions[0])
-        axes = list(map(column_name, value.expressions)) if is_call(value, "ST_Point") else []
+        value, stated = _without_srid(value)
+        own = (name := column_name(value)) and GeometryType.of(frame.schema[_spelled(frame, name)])
+        if stated and not (own and same_crs(own.crs, stated)):
+            options[f"{side}_crs"] = stated
+        is_point = is_call(value, "ST_Point", "ST_MakePoint")
+        axes = list(map(column_name, value.expressions)) if is_point else []
         if len(axes) == 2 and all(axes):
             return frame, options | {f"{side}_on": axes}
         frame, name = self.adding(frame, value)
@@ -99,7 +96,10 @@ class Steps:
     ) -> tuple[DataFrame, dict[str, Any]]:
         if spatial.predicate not in ("dwithin", "nearest") or spatial.amount is None:
             return frame, {}
-        unit = "m" if spatial.in_metres and self.constant(spatial.in_metres) else "crs"
+        in_metres = self.constant(spatial.in_metres) if spatial.in_metres else False
+        if not isinstance(in_metres, bool):
+            raise InputError("the last argument of ST_DWithin or ST_KNN is true or false.")
+        unit = "m" if in_metres else "crs"
         if spatial.predicate == "nearest":
             return frame, {"k": self.constant(spatial.amount), "unit": unit}
         if is_constant and (distance := self.constant(spatial.amount)) is not None:
@@ -112,29 +112,25 @@ class Steps:
 
     def filter(self, frame: DataFrame, spatial: Spatial) -> DataFrame:
         """`spatial.a` is of the frame, and all else is constant."""
-        names, window = frame.columns, self.constant(spatial.b)
+        given, stated = _without_srid(spatial.b)
+        names, window = frame.columns, self.constant(given)
         if window is None:
             return frame.where("false")
         frame, options = self._geometry(frame, spatial.a, "left")
         frame, distance = self._distance(frame, spatial, True)
         window = Geometries.read(_as_array(window))
+        relabelled = _relabelled(frame, "left", options)
         crs = self._settle_crs(frame, "left", options, distance)
         result = api.filter(
             frame,
             window.iso_wkb()[0].as_py(),
             spatial.predicate,
-            crs=crs and (self._crs_of_subquery(spatial.b) or crs_of(int(window.srids[0]))),
+            crs=crs and (stated or crs_of_srid(int(window.srids[0]))),
             **options | distance,
         )
         self._check_degrees(spatial, distance, crs)
+        result = _with_metadata(result, relabelled)
         return result if result.columns == names else result.select(*map(quoted, names))
-
-    def _crs_of_subquery(self, node: Node) -> str | None:
-        if not isinstance(query := without_parsing(node), exp.Subquery):
-            return None
-        rows = self._runner.run(with_ctes(query.unnest().copy(), self._select))
-        geo_type = GeometryType.of(rows.schema[0])
-        return geo_type.crs if geo_type else None
 
     @staticmethod
     def _settle_crs(
@@ -176,6 +172,7 @@ class Steps:
                 self.adding(frame, key, name)[0] for frame, key in zip(sides, pair, strict=True)
             ]
         left, right = sides
+        relabelled = _relabelled(left, "left", options) | _relabelled(right, "right", options)
         systems = [
             self._settle_crs(left, "left", options, distance),
             self._settle_crs(right, "right", options, distance),
@@ -193,7 +190,8 @@ class Steps:
         wanted = {
             new: old for new, old in zip(names, rows.columns, strict=False) if new.lower() in needed
         }
-        return narrowed(reshaped(rows, wanted or {names[0]: rows.columns[0]}))
+        rows = reshaped(rows, wanted or {names[0]: rows.columns[0]})
+        return narrowed(_with_metadata(rows, relabelled))
 
     def outer_by_ids(
         self,
@@ -218,6 +216,32 @@ def numbered(df: DataFrame, name: str) -> DataFrame:
 
 def turned_kind(kind: str) -> str:
     return _TURNED.get(kind, kind)
+
+
+def _without_srid(value: Any) -> tuple[Any, str | None]:
+    """Return a geometry without the ST_SetSRID around it, and the CRS that that states."""
+    value = without_parsing(value)
+    if is_call(value, "ST_SetSRID") and len(value.expressions) == 2:
+        if (srid := value.expressions[1]).is_int and (crs := crs_of_srid(srid.to_py())):
+            return without_parsing(value.expressions[0]), crs
+    return value, None
+
+
+def _spelled(frame: DataFrame, name: str) -> str:
+    return next(own for own in frame.columns if own.lower() == name.lower())
+
+
+def _relabelled(frame: DataFrame, side: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the metadata of a column to which a join will give the CRS that is stated for it."""
+    if f"{side}_crs" not in options or not isinstance(name := options[f"{side}_on"], str):
+        return {}
+    return {(name := _spelled(frame, name)): frame.schema[name].metadata}
+
+
+def _with_metadata(frame: DataFrame, metadata: dict[str, Any]) -> DataFrame:
+    for name in metadata.keys() & set(frame.columns):
+        frame = frame.withMetadata(name, metadata[name])
+    return frame
 
 
 def _as_array(value: Any) -> pa.Array:

@@ -157,9 +157,7 @@ def test_subqueries_and_unions_keep_their_crs(spark):
     frame(spark, [shapely.box(1e6, 1e6, 2e6, 2e6)], crs=3857).createOrReplaceTempView("area")
     test = "ST_Within(geometry, (SELECT geometry FROM area))"
     assert sg.sql(spark, f"SELECT id FROM dots WHERE {test}").collect() == [(0,)]
-    if has_arrow_functions(spark):
-        with pytest.raises(Exception, match="mixed CRSs"):
-            sg.sql(spark, f"SELECT id FROM dots WHERE NOT {test}").collect()
+    assert sg.sql(spark, f"SELECT id FROM dots WHERE NOT {test}").collect() == [(1,)]
     with pytest.raises(sg.InputError, match="UNION would mix"):
         sg.sql(
             spark, "SELECT ST_X(geometry) FROM (SELECT * FROM dots UNION ALL SELECT * FROM area)"
@@ -277,7 +275,7 @@ def test_functions_keep_the_crs_of_a_column(spark, tmp_path):
         "EPSG:32633"
     }
     with pytest.raises(Exception, match="mixed CRSs"):
-        utm.select(st.ST_Intersects("geometry", "SRID=4326;POINT (15 50)")).collect()
+        utm.select(st.ST_Intersection("geometry", "SRID=4326;POINT (15 50)")).collect()
 
 
 @pytest.mark.parametrize("interface", ["columns", "registered"])
