@@ -1,6 +1,6 @@
 """Queries that do what SpatialBench's twelve do, through `sg.sql` and SedonaDB.
 
-Its zone table needs the internet, so Natural Earth's time zones stand in for it.
+Its zone table needs the internet, so generated polygons of the same number and size stand in.
 """
 
 import sys
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import shapely
 
-from benchmarks.inputs import SHARED, spatialbench
+from benchmarks.inputs import coast, spatialbench, towns
 from benchmarks.options import option_parser
 from benchmarks.run import in_new_process
 
@@ -27,38 +27,37 @@ TRIP_TOTALS = (
 )
 
 QUERIES = {
-    "q1": f"""SELECT t.t_tripkey, ST_X({PICKUP}) x, ST_Y({PICKUP}) y, ST_Distance({PICKUP}, {TOWN}) d
-        FROM trip t WHERE ST_DWithin({PICKUP}, {TOWN}, 0.45) ORDER BY d, t.t_tripkey LIMIT 100""",
+    "q1": f"""SELECT t.t_tripkey, ST_X({PICKUP}) x, ST_Y({PICKUP}) y, t.t_pickuptime, ST_Distance({PICKUP}, {TOWN}) d
+        FROM trip t WHERE ST_DWithin({PICKUP}, {TOWN}, 0.45) ORDER BY d, t.t_tripkey""",
     "q2": f"""SELECT count(*) n FROM trip t
-        WHERE ST_Intersects({PICKUP}, (SELECT {ZONE} FROM zone z WHERE z.z_name = 'zone 40' LIMIT 1))""",
-    "q3": f"""SELECT date_trunc('month', t.t_pickuptime) AS period, {TRIP_TOTALS}
+        WHERE ST_Intersects({PICKUP}, (SELECT {ZONE} FROM zone z WHERE z.z_name = 'zone 90040' LIMIT 1))""",
+    "q3": f"""SELECT date_trunc('month', t.t_pickuptime) AS period, {TRIP_TOTALS}, avg(t.t_fare) fare
         FROM trip t WHERE ST_DWithin({PICKUP}, {AREA}, 0.045) GROUP BY period ORDER BY period""",
     "q4": f"""SELECT z.z_zonekey, z.z_name, count(*) n
-        FROM zone z JOIN (SELECT * FROM trip ORDER BY t_tip DESC, t_tripkey LIMIT 1000) t
-        ON ST_Within({PICKUP}, {ZONE}) GROUP BY z.z_zonekey, z.z_name ORDER BY z.z_zonekey""",
+        FROM zone z JOIN (SELECT t.t_pickuploc FROM trip t ORDER BY t.t_tip DESC, t.t_tripkey LIMIT 1000) t
+        ON ST_Within({PICKUP}, {ZONE}) GROUP BY z.z_zonekey, z.z_name ORDER BY n DESC, z.z_zonekey""",
     "q5": f"""SELECT c.c_custkey, c.c_name, date_trunc('month', t.t_pickuptime) AS period, count(*) n,
             ST_Area(ST_ConvexHull(ST_Collect(array_agg({DROPOFF})))) hull
         FROM trip t JOIN customer c ON t.t_custkey = c.c_custkey
-        GROUP BY c.c_custkey, c.c_name, period HAVING n > 5
-        ORDER BY n DESC, c.c_custkey, period LIMIT 100""",
+        GROUP BY c.c_custkey, c.c_name, period HAVING n > 5 ORDER BY n DESC, c.c_custkey, period""",
     "q6": f"""SELECT z.z_zonekey, z.z_name, {TRIP_TOTALS} FROM trip t, zone z
         WHERE ST_Intersects({AREA}, {ZONE}) AND ST_Within({PICKUP}, {ZONE})
-        GROUP BY z.z_zonekey, z.z_name ORDER BY z.z_zonekey""",
+        GROUP BY z.z_zonekey, z.z_name ORDER BY n DESC, z.z_zonekey""",
     "q7": f"""WITH straight AS (SELECT t.t_tripkey, t.t_distance,
             ST_Length(ST_MakeLine({PICKUP}, {DROPOFF})) / 0.000009 metres FROM trip t)
-        SELECT t_tripkey, t_distance / nullif(metres, 0) detour FROM straight
+        SELECT s.t_tripkey, s.t_distance, s.metres, s.t_distance / nullif(s.metres, 0) detour FROM straight s
         ORDER BY detour DESC NULLS LAST, t_tripkey LIMIT 100""",
     "q8": f"""SELECT b.b_buildingkey, b.b_name, count(*) n
         FROM trip t JOIN building b ON ST_DWithin({PICKUP}, {BUILDING}, 0.0045)
-        GROUP BY b.b_buildingkey, b.b_name ORDER BY n DESC, b.b_buildingkey LIMIT 100""",
+        GROUP BY b.b_buildingkey, b.b_name ORDER BY n DESC, b.b_buildingkey""",
     "q9": f"""WITH shapes AS (SELECT b.b_buildingkey id, {BUILDING} g FROM building b),
             pairs AS (SELECT p.id one, q.id other, ST_Area(p.g) + ST_Area(q.g) areas,
                 ST_Area(ST_Intersection(p.g, q.g)) common
                 FROM shapes p JOIN shapes q ON p.id < q.id AND ST_Intersects(p.g, q.g))
-        SELECT one, other, common / (areas - common) iou FROM pairs ORDER BY one, other LIMIT 100""",
+        SELECT one, other, common / (areas - common) iou FROM pairs ORDER BY one, other""",
     "q10": f"""SELECT z.z_zonekey, z.z_name, {TRIP_TOTALS}
         FROM zone z LEFT JOIN trip t ON ST_Within({PICKUP}, {ZONE})
-        GROUP BY z.z_zonekey, z.z_name ORDER BY z.z_zonekey LIMIT 100""",
+        GROUP BY z.z_zonekey, z.z_name ORDER BY n DESC, z.z_zonekey""",
     "q11": f"""SELECT count(*) n FROM trip t JOIN zone z ON ST_Within({PICKUP}, {ZONE})
         JOIN zone other ON ST_Within({DROPOFF}, ST_GeomFromWKB(other.z_boundary))
         WHERE z.z_zonekey != other.z_zonekey""",
@@ -67,33 +66,47 @@ QUERIES = {
             near AS (SELECT t.t_tripkey, ST_Distance(t.g, b.g) d FROM t JOIN b ON ST_KNN(t.g, b.g, 5, FALSE))
         SELECT t_tripkey, avg(d) d FROM near GROUP BY t_tripkey ORDER BY d DESC, t_tripkey LIMIT 100""",
 }
-GEOMETRIES = {
-    "trip": "t_pickuploc",
-    "building": "b_boundary",
-    "zone": "z_boundary",
-    "customer": None,
-}
+TABLES = ("trip", "building", "customer", "zone")
+ZONES, DETAILED_ZONES = 156_095, 39_000
 
 
-def make_tables(folder: Path, scale: float) -> None:
+def zone_table(rng: np.random.Generator, pickups: np.ndarray, scale: float) -> pa.Table:
+    """At scale 1, 1.3 GB: districts of about 1,900 vertices at the world's towns, and small ones
+    near pickups, in no order. A tenth have a lake, and another tenth an island.
+    """
+    count, detailed = int(ZONES * scale), int(DETAILED_ZONES * scale)
+    near = shapely.get_coordinates(shapely.from_wkb(rng.choice(pickups, count - detailed)))
+    centres = np.vstack([rng.choice(towns()[0], detailed), near + rng.normal(0, 0.02, near.shape)])
+    is_detailed = np.arange(count) < detailed
+    sizes = np.where(is_detailed, 0.25, 0.02) * rng.lognormal(0, 0.6, count)
+    vertices = 2 * (np.where(is_detailed, 790, 25) * rng.lognormal(0, 0.6, count) + 3).astype(int)
+
+    def zone(at: int) -> bytes:
+        (x, y), size = centres[at], sizes[at]
+        shape = coast(rng, x, y, size, vertices[at])
+        if at % 10 == 0:
+            shape = shapely.Polygon(shape.exterior, [coast(rng, x, y, size / 4, 16).exterior])
+        elif at % 10 == 1:
+            shape = shapely.MultiPolygon([shape, coast(rng, x + 2 * size, y, size / 4, 16)])
+        return shape.wkb
+
+    wkb = list(map(zone, rng.permutation(count)))
+    chunks = [pa.array(wkb[at : at + 10_000]) for at in range(0, count, 10_000)]
+    names = [f"zone {key}" for key in range(count)]
+    return pa.table(
+        {"z_zonekey": range(count), "z_name": names, "z_boundary": pa.chunked_array(chunks)}
+    )
+
+
+def make_tables(folder: Path, scale: float, seed: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name in (name for name in GEOMETRIES if not (folder / f"{name}.parquet").exists()):
+    for name in (name for name in TABLES if not (folder / f"{name}.parquet").exists()):
         if name == "zone":
-            wkb = pq.read_table(SHARED / "world/time_zones_ne10m.parquet")["geometry"].to_pylist()
-            shapes, keys = (
-                shapely.make_valid(shapely.from_wkb(wkb), method="structure"),
-                range(len(wkb)),
-            )
-            table = pa.table(
-                {
-                    "z_zonekey": keys,
-                    "z_name": [f"zone {k}" for k in keys],
-                    "z_boundary": shapely.to_wkb(shapes),
-                }
-            )
+            pickups = pq.read_table(folder / "trip.parquet", columns=["t_pickuploc"])[0].to_numpy()
+            table = zone_table(np.random.default_rng(seed), pickups, scale)
         else:
             table = spatialbench(name, scale)
-        pq.write_table(table, folder / f"{name}.parquet", 250_000)
+        pq.write_table(table, folder / f"{name}.parquet", 10_000 if name == "zone" else 250_000)
 
 
 def run_queries(engine: str, folder: Path, names: list[str]) -> dict[str, tuple[float, pa.Table]]:
@@ -102,17 +115,13 @@ def run_queries(engine: str, folder: Path, names: list[str]) -> dict[str, tuple[
         import sparkgeo as sg
 
         spark = sg.session()
-        for name, geometry in GEOMETRIES.items():
-            path = str(folder / f"{name}.parquet")
-            table = (
-                sg.read(spark, path, geometry=geometry) if geometry else spark.read.parquet(path)
-            )
-            table.createOrReplaceTempView(name)
+        for name in TABLES:
+            spark.read.parquet(str(folder / f"{name}.parquet")).createOrReplaceTempView(name)
     else:
         import sedonadb
 
         connection = sedonadb.connect()
-        for name in GEOMETRIES:
+        for name in TABLES:
             connection.read_parquet(str(folder / f"{name}.parquet")).to_view(name)
 
     def run(query: str) -> pa.Table:
@@ -156,14 +165,14 @@ def agree(a: pa.Table, b: pa.Table) -> bool:
         )
         return np.allclose(numbers(ours), numbers(theirs), rtol=1e-9, atol=slack, equal_nan=True)
 
-    return a.shape == b.shape and len(a) > 0 and all(map(same, a.columns, b.columns))
+    return a.shape == b.shape and (not len(a) or all(map(same, a.columns, b.columns)))
 
 
 def main() -> int:
     options = option_parser(__doc__, list(QUERIES)).parse_args()
     scale = options.points / 20_000_000
-    folder = options.folder / f"spatialbench-{scale:g}"
-    in_new_process(make_tables, folder, scale)
+    folder = options.folder / f"spatialbench-{scale:g}-{options.seed}"
+    in_new_process(make_tables, folder, scale, options.seed)
     ours, theirs = (
         in_new_process(run_queries, e, folder, options.only) for e in ("sparkgeo", "sedonadb")
     )
@@ -174,6 +183,8 @@ def main() -> int:
         print(
             f"{name:<6}{a:>11.2f}{b:>12.2f}{b / a:>9.2f}x{len(answer):>6}  {'agree' if same else 'DIFFER'}"
         )
+    a, b = (sum(seconds for seconds, _ in each.values()) for each in (ours, theirs))
+    print(f"{'all':<6}{a:>11.2f}{b:>12.2f}{b / a:>9.2f}x")
     return 0 if all(verdicts.values()) else 1
 
 

@@ -63,7 +63,7 @@ def with_named_predicate(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     return named
 
 
-def _column(value: Column | str) -> Column:
+def _column(value: Any) -> Column:
     return F.col(value) if isinstance(value, str) else value
 
 

@@ -1,6 +1,7 @@
 """Predicates and measures. Invalid geometries are repaired for the test, as in a join."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -113,7 +114,7 @@ def _distances(unit: str, a: Geometries, b: Geometries, limits: Floats) -> Float
 
     def measure(rows: Integers, first: int, second: int) -> Floats:
         numbers = (first, second) if _differ(first, second) else (first or second,) * 2
-        solids, found = [], np.empty(len(rows))
+        solids, found = list[Any](), np.empty(len(rows))
         for each, number in zip((a, b), numbers, strict=True):
             crs = (crs_of_srid(number) or LON_LAT) if metric.on_ground else None
             if metric.on_ground and not number:

@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 from sparkgeo.batches import Stage
 from sparkgeo.expr.statistics import may_fail
-from sparkgeo.expr.tree import Column, Expr, conjuncts, first_opaque, references
+from sparkgeo.expr.tree import Call, Column, Expr, Literal, conjuncts, first_opaque, references
 from sparkgeo.operators.expressions import FilterRows, ProjectRows
 from sparkgeo.operators.join import JoinRows
 from sparkgeo.operators.nearest import NearestRows
@@ -135,7 +135,7 @@ def _scan(source: Source, wanted: dict[str, Expr], conditions: tuple[Expr, ...])
 
 def _join(join: BroadcastJoin, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
     query, own = join.query, join.own_types
-    pushed = tuple(each for each in conditions if join.lower(each) is not None)
+    pushed = tuple(_row_by_row(each) for each in conditions if join.lower(each) is not None)
     after = tuple(each for each in conditions if join.lower(each) is None)
     if unsafe := next(filter(may_fail, [*wanted.values(), *after]), None):
         raise _OnlySparkError(f"{unsafe}, which may overflow or divide by zero")
@@ -153,6 +153,13 @@ def _join(join: BroadcastJoin, wanted: dict[str, Expr], conditions: tuple[Expr, 
     query = replace(query, probe=replace(query.probe, values=tuple(carried)))
     probing = replace(below, joins=(*below.joins, join)).then(Probe(query, join.index.open, rows))
     return _finished(probing, wanted, after)
+
+
+def _row_by_row(condition: Expr) -> Expr:
+    """Statistics leave out NaN, which Spark finds in a join's rows, so none may skip by floats."""
+    if any(isinstance(part.type, T.FloatType | T.DoubleType) for part in condition.walk()):
+        return Call(condition.type, "coalesce", args=(condition, Literal(condition.type, False)))
+    return condition
 
 
 def _finished(made: Pipeline, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:

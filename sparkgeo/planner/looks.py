@@ -1,5 +1,6 @@
 """What the planner learns by looking at a relation's rows, and how it pays for them only once."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkgeo.arrays import Integers
 from sparkgeo.batches import Batches
+from sparkgeo.errors import InputError
 from sparkgeo.expr.tree import Opaque, first_opaque
 from sparkgeo.geometry.buffers import one_array
 from sparkgeo.geometry.layer import Layer
@@ -24,7 +26,7 @@ from sparkgeo.plan.side import Side
 from sparkgeo.planner.relations import files_read
 from sparkgeo.schema.types import quoted, spark_schema
 from sparkgeo.spark.feeds import collect_arrow
-from sparkgeo.spark.holding import held
+from sparkgeo.spark.holding import held, is_cacheable
 from sparkgeo.spark.lineage import cost_of
 from sparkgeo.spark.lineage.labels import made_from
 from sparkgeo.spark.lineage.model import Cost
@@ -40,18 +42,23 @@ _SPARE_COLUMNS = 2
 def computed_once(relation: Relation, names: Sequence[str], least: Cost) -> Relation:
     """Hold these columns on the executors, if Spark computes them at such a cost or more.
 
-    For a mere look, a chain of joins is left whole: its first call has seen to its feed.
+    For a mere look, a chain of joins is left whole, unless its feed is that costly.
     """
     planned = pipeline(relation, names)
-    if relation.is_held or planned.source or (planned.joins and least == Cost.HIGH):
+    if relation.is_held or not isinstance(planned.feed, Relation):
         return relation
-    if "cost" not in relation.seen:
-        relation.seen["cost"] = cost_of(relation.df)
-    if relation.seen["cost"] < least:
+    judged = planned.feed if planned.joins and least == Cost.HIGH else relation
+    if "cost" not in judged.seen and not judged.is_held:
+        judged.seen["cost"] = cost_of(judged.df)
+    if judged.is_held or judged.seen["cost"] < least:
         return relation
     telling = T.IntegralType | T.StringType | T.TimestampType
     spare = [name for name, field in relation.fields.items() if isinstance(field.dataType, telling)]
     kept = dict.fromkeys([*relation.inputs(names), *spare[:_SPARE_COLUMNS]])
+    is_whole = relation.rows is None and kept.keys() >= set(relation.names)
+    if is_whole and all(map(is_cacheable, relation.fields.values())):
+        # A column that the user took from this DataFrame still resolves.
+        return replace(relation, df=held(relation.df), is_held=True)
     return replace(relation, rows=held(relation.positional.select(*kept)), is_held=True)
 
 
@@ -98,8 +105,10 @@ def first_geometries(side: Side) -> pa.Array:
     planned = pipeline(side.relation, [geometry])
     if side.stored_geometry and (planned.joins or not planned.source):
         kind = side.relation.schema([geometry]).types[0]
-        if (found := _first_read(scan_pipeline(*side.stored_geometry), kind)) is not None:
-            return found
+        # A cache may outlive its files.
+        with contextlib.suppress(InputError):
+            if (found := _first_read(scan_pipeline(*side.stored_geometry), kind)) is not None:
+                return found
     if planned.joins and values_seen(side.relation, geometry) is None:
         # A look through the earlier joins would run them.
         for node, expr in trace(side.relation, side.relation.column(geometry)):

@@ -29,7 +29,8 @@ _WORDS = pa.schema(dict.fromkeys(("file", "word", "bits"), pa.int64()))
 
 def with_row_mask(relation: Relation, names: list[str]) -> Relation:
     """Return a relation that tasks can read, if only its filters stood in the way."""
-    if relation.rows is not None or joins_in(relation) or is_repeatable(relation, names):
+    is_own = relation.rows is None and not relation.is_held
+    if not is_own or joins_in(relation) or is_repeatable(relation, names):
         return relation
     conditions = [c for n in descend(relation) if isinstance(n, Filter) for c in n.conditions]
     steps = filter(None, (first_opaque([each]) for each in conditions))

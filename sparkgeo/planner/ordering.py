@@ -43,9 +43,7 @@ def in_order(zones: Side, order_by: OrderBy) -> Side:
 
 def with_spark_column(relation: Relation, name: str, column: Column, kind: T.DataType) -> Relation:
     """Add a column that is written in the user's own names, and that only Spark can compute."""
-    # Held rows have lost the names, and the identities, by which a user's column is resolved.
-    frame = relation.df if relation.rows is None else relation.rows.toDF(*relation.user_names)
-    rows = frame.select("*", column).toDF(*relation.names, name)
+    rows = relation.df.select("*", column).toDF(*relation.names, name)
     _ = rows.schema  # Spark Connect analyses only on demand
     child = Project(relation.child, {name: tree.Opaque(kind, "an order that only Spark knows")})
     extended = replace(relation, child=child, rows=rows)

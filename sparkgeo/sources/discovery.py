@@ -34,7 +34,14 @@ def scan_of(
     spark: SparkSession, files: ParquetFiles, conditions: Sequence[Expr]
 ) -> tuple[ParquetScan, Mapping[str, Trusted]] | str:
     """Return a source with its trusted boxes and cells, or else why only Spark can read it."""
-    if not (reached := reach(sorted(files.uris))):
+    # Spark lists summaries such as `_metadata`, and does not read them.
+    if len(data := [uri for uri in files.uris if "/_" not in uri[uri.rfind("/") :]]) < len(
+        files.uris
+    ):
+        files = files._replace(uris=data, size=None)
+    if len({len(folder_values(uri)) for uri in data}) != 1:
+        return "files outside the partitions' folders"
+    if not (reached := reach(sorted(data))):
         return "files that only Spark can open"
     filesystem, paths = reached
     folders = _folder_columns(files, paths)

@@ -32,7 +32,7 @@ class Typed:
 
     @property
     def crs(self) -> str | None:
-        return self.geo_type and self.geo_type.crs
+        return self.geo_type.crs if self.geo_type else None
 
     @property
     def computed(self) -> bool:
@@ -167,7 +167,7 @@ class Names(abc.ABC):
             owners = (
                 s for s in _sources(select) if s.alias_or_name.lower() == item.text("table").lower()
             )
-            columns = next(map(self.columns_of, owners), [UNTOLD])
+            columns = next(map(self.columns_of, owners), None) or self._fields(select, item)
         for source in _sources(select) if star is item else ():
             join, own = source.parent, self.columns_of(source)
             if not isinstance(join, exp.Join):
@@ -180,6 +180,12 @@ class Names(abc.ABC):
         ):
             return [UNTOLD]
         return [each for each in columns if each[0].lower() not in left_out]
+
+    def _fields(self, select: Any, item: Any) -> Columns:
+        """Return what a star after the name of a struct stands for."""
+        path = [part.name for part in item.parts[:-1]] if isinstance(item, exp.Column) else []
+        struct = (path and self._in_select(select, item, item, path)) or OTHER
+        return [(name, typed.nested()) for name, typed in struct.fields] or [UNTOLD]
 
     def resolved(self, column: Any) -> Typed:
         parts = [part.name for part in column.parts]

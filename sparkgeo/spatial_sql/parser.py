@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from sqlglot import TokenType, exp
 from sqlglot.dialects.spark import Spark
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import Token
+from sqlglot.tokenizer_core import Token
 
 from sparkgeo.errors import InputError
 from sparkgeo.spatial_sql.splicing import SPAN, remember_text

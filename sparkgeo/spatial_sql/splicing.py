@@ -64,10 +64,10 @@ def _written(node: Any) -> Any:
 
 
 def _outline(
-    root: exp.Expression, is_slot: Callable[[Slot, list[Any]], bool]
+    root: Any, is_slot: Callable[[Slot, list[Any]], bool]
 ) -> tuple[list[Any], dict[Slot, list[Any]]]:
     """Return all that is under a node down to its slots, and what is in those."""
-    nodes, outline, slots = [root], list[Any](), {}
+    nodes, outline, slots = [root], list[Any](), dict[Slot, list[Any]]()
     for number, node in enumerate(nodes):
         for key, value in sorted(node.args.items()):
             values = value if isinstance(value, list) else [] if value is None else [value]

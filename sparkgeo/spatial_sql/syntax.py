@@ -34,7 +34,7 @@ def is_plain_literal(node: Any) -> bool:
     return isinstance(node, exp.Boolean) or bool(node.is_number)
 
 
-def defines_view(statement: Node) -> bool:
+def defines_view(statement: Any) -> bool:
     """Return whether Spark keeps the statement's query as text, to run it at each later use."""
     kind = statement.args.get("kind")
     return isinstance(statement, exp.Create | exp.Alter) and kind in ("VIEW", "FUNCTION")

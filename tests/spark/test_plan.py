@@ -1,5 +1,6 @@
 """Which DataFrames tasks read for themselves, what fuses, and what Spark computes only once."""
 
+import datetime
 import re
 
 import numpy as np
@@ -185,10 +186,11 @@ def test_a_chain_of_calls_is_one_pass(spark, folder, zones, feed, tmp_path, caps
     [
         lambda rows, zones: sg.join(rows, zones, strategy="partitioned"),
         lambda rows, zones: sg.join(zones, rows, "covers"),
+        lambda rows, zones: sg.join(zones, sg.filter(rows, (-1, -1, 170, 1)), "covers"),
         lambda rows, zones: sg.nearest(rows, zones, how="inner", max_distance=0, unit="m"),
         lambda rows, zones: sg.nearest(zones, rows, 10, strategy="partitioned"),
     ],
-    ids=["partitioned", "broadcast", "nearest", "partitioned nearest"],
+    ids=["partitioned", "broadcast", "filtered", "nearest", "partitioned nearest"],
 )
 def test_a_side_that_spark_computes_is_computed_once(spark, zones, tmp_path, call):
     log = str(tmp_path / "computed")
@@ -246,3 +248,57 @@ def test_a_view_s_own_filter_is_pushed_down_too(spark, folder, zones):
     view = as_view(spark.sql(f"SELECT id, lon, lat FROM parquet.`{folder}` WHERE day = 2"))
     left = require_spark_s_rows(view, zones)
     assert ("does not show" if is_connect(spark) else "4 of 4 row groups in 1 Parquet") in left
+
+
+def stored(path, **columns):
+    path.parent.mkdir(exist_ok=True, parents=True)
+    table = pa.table({"id": [1, 2, 3], "lon": [1.0, 2.0, 3.0], "lat": [0.0] * 3, **columns})
+    pq.write_table(table, path)
+    return table
+
+
+def test_files_that_spark_lists_and_does_not_read_are_not_read(spark, zones, tmp_path):
+    stored(tmp_path / "stray/p=1/a.parquet"), stored(tmp_path / "stray/old.parquet")
+    require_spark_s_rows(spark.read.parquet(str(tmp_path / "stray")), zones)
+    table, footers = stored(tmp_path / "a.parquet"), []
+    pq.write_to_dataset(table, tmp_path / "summed", metadata_collector=footers)
+    pq.write_metadata(table.schema, tmp_path / "summed/_metadata", metadata_collector=footers)
+    assert "tasks read" in require_spark_s_rows(spark.read.parquet(str(tmp_path / "summed")), zones)
+
+
+def test_a_special_date_keeps_its_meaning(spark, zones, tmp_path):
+    stored(tmp_path / "a.parquet", day=[datetime.date(2020, 1, 1)] * 3)
+    with spark_setting(spark, "spark.sql.ansi.enabled", "false"):
+        rows = spark.read.parquet(str(tmp_path)).where("day < date('today')")
+        require_spark_s_rows(rows, zones)
+
+
+def test_a_filter_between_two_joins_keeps_nan(spark, zones, tmp_path):
+    stored(tmp_path / "a.parquet", v=[1.0, np.nan, 2.0])
+    tagged = sg.tag(spark.read.parquet(str(tmp_path)), zones, left_on=LON_LAT, prefix="first_")
+    assert [row.id for row in sg.join(tagged.where("v > 5"), zones, left_on=LON_LAT).collect()] == [
+        2
+    ]
+
+
+def test_a_cache_outlives_its_files(spark, zones, tmp_path):
+    stored(tmp_path / "a.parquet")
+    rows = sg.read(spark, tmp_path / "a.parquet", x="lon", y="lat").cache()
+    rows.count()
+    (tmp_path / "a.parquet").unlink()
+    assert sg.join(rows, zones).count() == 3
+    rows.unpersist()
+
+
+def test_a_dotted_name_is_not_a_field(spark, zones, tmp_path):
+    stored(tmp_path / "a.parquet", **{"a.b": [1, 2, 3], "a": [{"b": 7}] * 3})
+    rows = spark.read.parquet(str(tmp_path))
+    assert sg.aggregate(rows.where("`a.b` < 3"), zones, left_on=LON_LAT).where("count = 2").count()
+
+
+def test_held_zones_can_be_ordered_by_their_own_columns(spark, zones, folder):
+    twins = [(rank, shapely.box(-1, -1, 200, rank).wkt) for rank in (1, 2)]
+    twins = spark.createDataFrame(twins, "rank int, wkt string").distinct()
+    rows = spark.read.parquet(folder).toDF("id", "x", "y", "fare", "pay", "day")
+    tagged = sg.tag(rows, twins, left_on=("x", "y"), right_on="wkt", order_by=twins["rank"].desc())
+    assert {row["rank"] for row in tagged.collect()} == {2}

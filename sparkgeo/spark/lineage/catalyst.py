@@ -206,6 +206,8 @@ def _constant(node: Any) -> Literal:
         value = node.eval(None)
     except Exception:  # a cast that fails in ANSI mode
         raise UnsupportedError from None
+    # The optimiser gives a meaning to some casts that are null here, such as that of 'today'.
+    require(value is not None or node.nodeName() == "Literal" or node.child().value() is None)
     if hasattr(value, "toString"):
         value = value.toString()
         require("\ufffd" not in value)
