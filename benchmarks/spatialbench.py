@@ -78,7 +78,7 @@ def zone_table(rng: np.random.Generator, pickups: np.ndarray, scale: float) -> p
     near = shapely.get_coordinates(shapely.from_wkb(rng.choice(pickups, count - detailed)))
     centres = np.vstack([rng.choice(towns()[0], detailed), near + rng.normal(0, 0.02, near.shape)])
     is_detailed = np.arange(count) < detailed
-    sizes = np.where(is_detailed, 0.25, 0.02) * rng.lognormal(0, 0.6, count)
+    sizes = np.where(is_detailed, 0.25, 0.005) * rng.lognormal(0, 0.6, count)
     vertices = 2 * (np.where(is_detailed, 790, 25) * rng.lognormal(0, 0.6, count) + 3).astype(int)
 
     def zone(at: int) -> bytes:

@@ -16,7 +16,10 @@ BATCH_BYTES = 16 << 20
 
 
 def total_row_sizes(columns: Sequence[pa.Array], rows: int) -> Integers:
-    return sum((row_sizes(column) for column in columns), np.ones(rows, np.int64))
+    varying = [
+        c for c in columns if not (pa.types.is_primitive(c.type) or pa.types.is_decimal(c.type))
+    ]
+    return sum(map(row_sizes, varying), np.full(rows, 1 + 8 * (len(columns) - len(varying))))
 
 
 def bounded_slices(sizes: Integers) -> Iterator[slice]:

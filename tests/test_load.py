@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from sparkgeo import InputError
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.kernels.neighbours import Need
+from sparkgeo.kernels.shapes import POINT
 from sparkgeo.matching import crowds, matcher, proximity
 from sparkgeo.matching.indexing import index_rows
 from sparkgeo.matching.proximity import Proximity
@@ -36,7 +37,7 @@ def searched(left, right, distance, need, keys=(None, None)):
     )
     near, first = Proximity(Metric("crs"), distance), need == Need.FIRST
     query = Query("dwithin", probe.columns, indexed.columns, first_only=first, near=near)
-    search = Search(query, query.rebuild(indexed.rows, True))
+    search = Search(query, query.rebuild(indexed.rows, POINT))
     return pairs_in(search, probe.rows, need), search.near.tested
 
 

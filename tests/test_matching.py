@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkgeo.kernels import cell_build, cell_tree
+from sparkgeo.kernels.shapes import POINT
 from sparkgeo.matching import matcher
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.indexing import index_rows
@@ -132,6 +133,23 @@ def test_the_paths_for_indexes_larger_than_the_cache_give_the_same_rows(monkeypa
         assert matches(shapes, zones, predicate) == expected
 
 
+@pytest.mark.parametrize("predicate", ["intersects", "contains", "touches"])
+def test_detailed_areas_streamed_past_few_points_are_repaired_where_it_matters(predicate):
+    random = np.random.default_rng(17)
+    angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
+    rings = random.uniform(-170, 170, (60, 1, 2)) * [1, 0.4] + np.c_[np.cos(angles), np.sin(angles)]
+    rings[::3, [20, 120]] = rings[::3, [120, 20]]
+    rings[0, :, 0] += 180.2 - rings[0, :, 0].mean()
+    near = rings[:12].mean(axis=1, keepdims=True) + random.normal(0, 0.6, (12, 90, 2))
+    points = shapely.points(np.vstack([*near, *rings[:12, ::40]]))
+    areas = shapely.polygons(rings)
+    expected = oracle.brute_force(areas, points, predicate)
+    assert len(expected) > 40
+    assert matches(areas, points, predicate) == expected
+    if predicate == "contains":
+        assert matches(areas, points, predicate, crs=["OGC:CRS84"] * 2) == expected
+
+
 def test_an_index_built_by_several_threads_gives_the_same_rows(monkeypatch):
     monkeypatch.setattr(cell_build, "_EDGES_PER_THREAD", 1)
     random = np.random.default_rng(13)
@@ -140,7 +158,7 @@ def test_an_index_built_by_several_threads_gives_the_same_rows(monkeypatch):
     finder = Matcher(
         index_rows(side.rows, side.columns).index, MatchRule("within", side.columns.reader, None)
     )
-    finder.prepare(for_points=True, threads=5)
+    finder.prepare(POINT, threads=5)
     [chunk] = finder.match(as_wkb(points))
     assert len(finder.index.cells.grids) > 20
     assert oracle.ordered(zip(*chunk.pairs, strict=True)) == oracle.brute_force(

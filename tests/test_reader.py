@@ -140,6 +140,29 @@ def test_the_quick_proof_of_validity_never_passes_an_invalid_ring():
     assert shapely.is_valid(np.array(rings)[proven]).all()
 
 
+def test_the_quick_proof_of_validity_agrees_with_geos_on_long_rings_holes_and_parts():
+    random = np.random.default_rng(4)
+
+    def ring():
+        count, size = random.choice([3, 4, 9, 17, 70]), random.choice([2, 5, 12, 30])
+        angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+        angles += random.normal(0, random.choice([0.01, 0.01, 0.05]), count)
+        radii = size * random.uniform(0.7, 1, (count, 1))
+        xy = random.normal(0, 4, 2) + radii * np.c_[np.cos(angles), np.sin(angles)]
+        return xy.round(random.choice([0, 9, 9]))
+
+    def polygon():
+        return shapely.Polygon(ring(), [ring() for _ in range(random.integers(3))])
+
+    shapes = np.array(
+        [shapely.MultiPolygon([polygon() for _ in range(n)]) for n in random.integers(1, 3, 8000)]
+    )
+    proven, valid = np.empty(len(shapes), bool), shapely.is_valid(shapes)
+    prove_valid(Layer.from_wkb(as_wkb(shapes)).shapes, proven)
+    assert valid[proven].all() and proven.sum() > 0.8 * valid.sum()
+    assert (shapely.get_num_geometries(shapes[proven]) > 1).sum() > 50
+
+
 def test_invalid_rows_are_repaired_skipped_or_refused():
     bowtie = shapely.from_wkt("POLYGON ((0 0, 2 2, 2 0, 0 2, 0 0))")
     open_ring = struct.pack("<BIII8d", 1, 3, 1, 4, 0, 0, 3, 0, 3, 3, 0, 3)

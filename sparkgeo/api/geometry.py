@@ -39,7 +39,7 @@ def with_geometry(
 ) -> DataFrame:
     """Return `df` with a column `name` that joins take as its geometry. Runs no job.
 
-    >>> sg.with_geometry(trips, ("dropoff_longitude", "dropoff_latitude"))
+    >>> sg.with_geometry(trips, ("pickup_longitude", "pickup_latitude"), name="pickup")
 
     `source` is an (x, y) pair of columns, or one column of WKB or EWKB (bytes or hex), WKT,
     GeoJSON, GeoArrow, a struct with a WKB field, or Spark's GEOMETRY. `layout` names the GeoArrow

@@ -15,7 +15,7 @@ from sparkgeo.api.geometry import add_geometry
 from sparkgeo.api.signatures import checked
 from sparkgeo.errors import InputError, MissingPathError, first_line, require_choice
 from sparkgeo.geometry.crs import crs_text
-from sparkgeo.planner.relations import with_label
+from sparkgeo.planner.relations import known_by_its_views, with_label
 from sparkgeo.schema.geometry_type import GeometryType, find_geometry, require_straight_edges
 from sparkgeo.schema.names import as_names, free_name, position_of
 from sparkgeo.schema.types import quoted
@@ -100,7 +100,7 @@ def read(
     if columns is not None:
         kept = [df.columns[position_of(c, df.columns, path)] for c in as_names("columns", columns)]
         df = df.select(*map(quoted, dict.fromkeys([*kept, name])))
-    return df
+    return known_by_its_views(df)
 
 
 def _catalog_table(spark: SparkSession, name: str) -> DataFrame:

@@ -28,10 +28,12 @@ def with_origins(result: DataFrame, join: PhysicalJoin) -> DataFrame:
 
 
 def narrowed(df: DataFrame) -> DataFrame:
-    """Have a join's tasks send Spark only this frame's columns; it cannot prune their output."""
+    """Have tasks run this frame's joins and functions, and send Spark only its columns."""
     relation = relation_of(df)
     planned = pipeline(relation, relation.names)
-    if not (planned.source and planned.joins) or any(j.stored_cells for j in planned.joins):
+    if not (planned.source and (planned.joins or planned.calls_functions)):
+        return df
+    if any(join.stored_cells or join.is_selective for join in planned.joins):
         return df
     rows = restore(rows_from_tasks(relation, relation.types(relation.names)), relation.fields)
     return labelled(rows, relation, relation.names)

@@ -1,7 +1,7 @@
 """Typed expressions. `str` gives Spark SQL of the same meaning."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import types as T
 
-from sparkgeo.expr.kernels import KERNELS, Values
+from sparkgeo.expr.kernels import KERNELS, Values, as_array
 from sparkgeo.schema.types import arrow_type, quoted
 
 
@@ -111,6 +111,29 @@ class Call(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class FunctionCall(Expr):
+    """Our own functions, which may raise, and so see only rows that Spark would show them.
+
+    Its `str` is for people, and is not SQL.
+    """
+
+    name: str
+    compute: Callable[..., pa.Array]
+
+    @cached_property
+    def key(self) -> str:
+        """The same for calls that give the same values."""
+        return repr(self)
+
+    def evaluate(self, batch: pa.RecordBatch) -> Values:
+        arrays = (as_array(a.evaluate(batch), len(batch), arrow_type(a.type)) for a in self.args)
+        return self.compute(*arrays) if len(batch) else pa.array([], arrow_type(self.type))
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(quoted, references(self.args)))})"
+
+
+@dataclass(frozen=True, eq=False)
 class Opaque(Expr):
     """What only Spark can evaluate: our own SQL over `args`, or a description of a user's step."""
 
@@ -131,6 +154,10 @@ def references(exprs: Iterable[Expr]) -> list[str]:
 
 def first_opaque(exprs: Iterable[Expr]) -> Opaque | None:
     return next((part for expr in exprs for part in expr.walk() if isinstance(part, Opaque)), None)
+
+
+def calls_in(exprs: Iterable[Expr]) -> list[FunctionCall]:
+    return [part for expr in exprs for part in expr.walk() if isinstance(part, FunctionCall)]
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

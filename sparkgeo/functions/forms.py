@@ -13,8 +13,9 @@ from sparkgeo.functions.table import function, numbers
 from sparkgeo.functions.values import Geometries, GeometryLists, shared_srids, turns_of
 from sparkgeo.geometry.buffers import from_records
 from sparkgeo.geometry.crs import FIRST_PRIVATE_SRID
-from sparkgeo.geometry.layer import Points
+from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.longitudes import crossed_rings, rectangles
+from sparkgeo.kernels.shapes import NOTHING
 
 _TYPE_NAMES = np.array(
     [
@@ -222,6 +223,8 @@ def sparkgeo_srid(geometry: Geometries) -> pa.Array:
 @function("boolean")
 def ST_IsEmpty(geometry: Geometries) -> Flags:
     """Whether it has no points."""
+    if (Layer.of(geometry.distinct.decoded).shapes.kind != NOTHING)[geometry.picks].all():
+        return np.zeros(len(geometry), bool)
     return shapely.is_empty(geometry.shapes)
 
 

@@ -19,6 +19,7 @@ from sparkgeo.functions.values import (
     lists_of,
     shared_srids,
 )
+from sparkgeo.geometry.buffers import binary_array, binary_parts, from_records
 from sparkgeo.geometry.crs import crs_of_srid, crs_text, describe, number_of, parse, same_crs
 from sparkgeo.geometry.datums import require_known_shift, transformer
 from sparkgeo.geometry.layer import Points
@@ -102,7 +103,23 @@ def ST_Union(first: Geometries | GeometryLists, second: Geometries | None = None
 def ST_Collect(first: Geometries | GeometryLists, second: Geometries | None = None) -> Geometries:
     """Two geometries, or an array of them, as one multiple geometry or collection."""
     members, owners, srids = members_of(first, second)
+    if (points := members.distinct.flat_points) and np.isfinite(points).all():
+        return Geometries.of(_multipoints(points.take(members.picks), owners, len(srids)), srids)
     return Geometries.of(gathered(members.shapes, owners, len(srids)), srids)
+
+
+def _multipoints(points: Points, owners: Integers, rows: int) -> pa.Array:
+    """Return WKB: each row's header, and then the WKB of its points."""
+    headers, counts = np.empty(rows, "u1,<u4,<u4"), np.bincount(owners, minlength=rows)
+    headers["f0"], headers["f1"], headers["f2"] = 1, 4, counts
+    starts = np.append(0, np.cumsum(counts + 1))
+    order = np.empty(starts[-1], np.int64)
+    order[starts[:-1]] = np.arange(rows)
+    order[np.arange(len(owners)) + owners + 1] = rows + np.arange(len(owners))
+    offsets, data = binary_parts(
+        pa.concat_arrays([from_records(headers), points.to_wkb()]).take(order)
+    )
+    return binary_array(offsets[starts], data)
 
 
 @function("geometry")

@@ -1,7 +1,6 @@
 """Predicates and measures. Invalid geometries are repaired for the test, as in a join."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from sparkgeo.geometry.measures import measured
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.geometry.parts import simple_shapes, sums_by
 from sparkgeo.geometry.reprojection import meeting_crs, move_layer, move_shapes
+from sparkgeo.kernels.areas import measure_areas
 from sparkgeo.kernels.distance import pair_distances
 from sparkgeo.kernels.shapes import AREA, COLLECTION, LINES, NOTHING, POINT, Shapes, vertex_counts
 from sparkgeo.matching.index import Index
@@ -114,14 +114,14 @@ def _distances(unit: str, a: Geometries, b: Geometries, limits: Floats) -> Float
 
     def measure(rows: Integers, first: int, second: int) -> Floats:
         numbers = (first, second) if _differ(first, second) else (first or second,) * 2
-        solids, found = list[Any](), np.empty(len(rows))
+        solids, found = [], np.empty(len(rows))
         for each, number in zip((a, b), numbers, strict=True):
             crs = (crs_of_srid(number) or LON_LAT) if metric.on_ground else None
             if metric.on_ground and not number:
                 each.take(rows).require_degrees()
             layer = each.distinct.for_matching(full_turn(crs) or turn_of(number))
-            solids += [metric.solids(Layer.of(metric.place(layer, crs)[0])), each.picks[rows]]
-        pair_distances(metric.earth, *solids, frozen(limits[rows]), found)
+            solids.append((metric.solids(Layer.of(metric.place(layer, crs)[0])), each.picks[rows]))
+        pair_distances(metric.earth, *solids[0], *solids[1], frozen(limits[rows]), found)
         return found
 
     if not metric.on_ground:
@@ -170,7 +170,15 @@ def ST_DistanceSpheroid(a: Geometries, b: Geometries) -> pa.Array:
 @function("double")
 def ST_Area(geometry: Geometries) -> Floats:
     """The planar area."""
-    return shapely.area(geometry.unbroken.shapes)
+    whole = geometry.unbroken
+    if whole.distinct.has_shapes:
+        return shapely.area(whole.shapes)
+    flat = Layer.of(whole.distinct.decoded).shapes
+    areas, mixed = np.zeros(len(flat.kind)), flat.kind == COLLECTION
+    measure_areas(flat, areas)
+    if mixed.any():
+        areas[mixed] = shapely.area(whole.distinct.shapes[mixed])
+    return areas[whole.picks]
 
 
 def _along_edges(flat: Shapes, measure: Callable[..., Floats]) -> Floats:

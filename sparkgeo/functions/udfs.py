@@ -1,6 +1,8 @@
 """Trees of calls as Spark's user-defined functions."""
 
+import hashlib
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -9,10 +11,11 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.functions import PandasUDFType, pandas_udf
 
 from sparkgeo.functions.calls import Call, evaluate
-from sparkgeo.functions.table import Function
+from sparkgeo.functions.table import FUNCTIONS, Function
 from sparkgeo.geometry.crs import PRIVATE_SRIDS
-from sparkgeo.schema.types import arrow_schema, spark_schema
-from sparkgeo.spark.feeds import spare_the_collector
+from sparkgeo.schema.types import arrow_type, spark_schema
+from sparkgeo.spark.feeds import spare_the_collector, spare_the_log
+from sparkgeo.spark.lineage.functions import make_known
 
 _CHIPS: dict[str, T.DataType] = {
     "cellid": T.LongType(),
@@ -36,33 +39,55 @@ def result_type(function: Function) -> T.DataType:
     return T.ArrayType(_TYPES[inner[0]]) if inner else _TYPES[outer]
 
 
+def alias_of(call: Call) -> str:
+    """Return a name that no other tree of calls has."""
+    return f"sparkgeo_{call.name}_{hashlib.sha256(repr(call).encode()).hexdigest()[:16]}"
+
+
 def scalar_udf(function: Function, call: Call | None, has_arrow: bool) -> Callable[..., Any]:
     """With no `call`, the UDF's own arguments are the function's."""
-    kind, name = result_type(function), function.name.lower()
-    arrow_type = arrow_schema(spark_schema({"result": kind})).types[0]
-    systems, sees_columns = dict(PRIVATE_SRIDS), has_arrow and call is not None
+    kind = result_type(function)
+    own = computing(function, call, sees_columns=has_arrow and call is not None)
 
     def compute(*columns: pa.Array) -> pa.Array:
         spare_the_collector()
-        _learn(systems)
-        if call is None:
-            function.require_count(len(columns))
-        own = call or Call(name, (None,) * len(columns))
-        return evaluate(own, columns, len(columns[0]), sees_columns).cast(arrow_type)
+        spare_the_log()
+        return own(*columns)
 
     def through_pandas(*columns: Any) -> Any:
         return compute(*map(_from_pandas, columns)).to_pandas(integer_object_nulls=True)
 
-    compute.__name__ = through_pandas.__name__ = function.name
+    compute.__name__ = through_pandas.__name__ = alias_of(call) if call else function.name
+    if call and has_arrow:
+        make_known(alias_of(call), function.name, kind, own)
     if has_arrow:
         return F.arrow_udf(compute, kind)  # type: ignore[attr-defined]
     through_pandas.__annotations__ = {}
     return pandas_udf(through_pandas, kind)  # type: ignore[call-overload]
 
 
-def _learn(systems: dict[int, str]) -> None:
-    """This runs by name in the worker, where a closure would update its own pickled copy."""
-    PRIVATE_SRIDS.update(systems)
+def computing(function: Function, call: Call | None, sees_columns: bool = True) -> "_Compute":
+    """Return what evaluates a tree of calls on Arrow arrays, in any process."""
+    result = arrow_type(result_type(function))
+    return _Compute(function.name.lower(), call, result, dict(PRIVATE_SRIDS), sees_columns)
+
+
+@dataclass(frozen=True)
+class _Compute:
+    """`systems` are the CRSs that have an SRID of our own, which a worker must be told."""
+
+    name: str
+    call: Call | None
+    result: pa.DataType
+    systems: dict[int, str] = field(repr=False)
+    sees_columns: bool
+
+    def __call__(self, *columns: pa.Array) -> pa.Array:
+        PRIVATE_SRIDS.update(self.systems)
+        if self.call is None:
+            FUNCTIONS[self.name].require_count(len(columns))
+        call = self.call or Call(self.name, (None,) * len(columns))
+        return evaluate(call, columns, len(columns[0]), self.sees_columns).cast(self.result)
 
 
 def aggregate_udf(function: Function, has_arrow: bool) -> Callable[..., Any]:

@@ -27,9 +27,9 @@ from sparkgeo.geometry.longitudes import (
 )
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.wkb_types import row_types
+from sparkgeo.spark.lineage.functions import TAGGED
 
-# The fields of the struct in which a geometry travels to Python; see `tagged`.
-_VALUE, _WITNESS = "sparkgeo_geometry", "sparkgeo_crs"
+_VALUE, _WITNESS = TAGGED
 # Begins the name of a witness to a column from which the value was made.
 SOURCE = "sparkgeo_source"
 
@@ -69,6 +69,15 @@ class Distinct:
             _ = self.decoded
             return given
         return given.to_wkb() if isinstance(given, Points) else shapely_to_wkb(given)
+
+    @property
+    def has_shapes(self) -> bool:
+        """Whether GEOS holds them already."""
+        return isinstance(self._given, np.ndarray) or "shapes" in vars(self)
+
+    @property
+    def iso_wkb(self) -> pa.Array:
+        return _READER.to_iso_wkb(self.wkb) if isinstance(self._given, pa.Array) else self.wkb
 
     @cached_property
     def decoded(self) -> Points | Layer:
@@ -256,19 +265,22 @@ class Geometries:
 
     def to_arrow(self) -> pa.Array:
         """Return EWKB, which carries the CRS from one function to the next, or WKB if unknown."""
-        srids, picks = np.maximum(self.srids, 0), pa.array(self.picks, mask=~self.present)
+        srids = np.maximum(self.srids, 0)
         if not srids.any():
             return self.iso_wkb()
         if (points := self.distinct.flat_points) is None or not srids[self.present].all():
             shapes = shapely.set_srid(self.shapes, srids.astype(np.int32))
             return pa.array(shapely.to_wkb(shapes, include_srid=True, byte_order=1), pa.binary())
-        records = np.empty(len(picks), "u1,<u4,<u4,<f8,<f8")
+        records = np.empty(len(self), "u1,<u4,<u4,<f8,<f8")
         records["f0"], records["f1"], records["f2"] = 1, 1 | 1 << 29, srids
         records["f3"], records["f4"] = points.take(self.picks)
         return from_records(records, self.present)
 
     def iso_wkb(self) -> pa.Array:
-        return _READER.to_iso_wkb(self.distinct.wkb).take(pa.array(self.picks, mask=~self.present))
+        wkb = self.distinct.iso_wkb
+        if np.array_equal(self.picks, np.arange(len(wkb))):
+            return wkb
+        return wkb.take(pa.array(self.picks, mask=~self.present))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Decoded geometries: bare coordinates for points, flat shapes for everything else."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ class Layer:
     def of(cls, geometries: "Points | Layer") -> "Layer":
         if isinstance(geometries, Layer):
             return geometries
-        return cls(point_shapes(*geometries), None)
+        return _PointLayer(geometries)
 
     @classmethod
     def from_wkb(cls, wkb: pa.Array, invalid_rows: int = 0) -> "Layer":
@@ -77,6 +78,12 @@ class Layer:
             return Layer.of(self.points().take(rows))
         return Layer.from_wkb(self.wkb.take(rows))
 
+    def only(self, kept: Flags) -> "Layer":
+        """Return the same rows, with nulls for those that are not kept."""
+        assert self.wkb is not None
+        rows = pa.array(np.arange(len(self)), mask=~kept)
+        return Layer.from_wkb(self.wkb.take(rows), self.invalid_rows)
+
     def replaced(self, which: Flags, shapes: Objects, invalid_rows: int = 0) -> "Layer":
         wkb = pc.replace_with_mask(self.wkb, pa.array(which), shapely_to_wkb(shapes))
         return Layer.from_wkb(wkb, self.invalid_rows + invalid_rows)
@@ -92,6 +99,33 @@ class Layer:
         owners = np.append(rows[~compound], rows[compound][wholes])
         order = np.argsort(owners, kind="stable")
         return Layer.from_wkb(wkb.take(order)), owners[order]
+
+
+class _PointLayer(Layer):
+    """As shapes, points take over three times the room, and most uses do without those."""
+
+    wkb = None
+
+    def __init__(self, points: Points) -> None:
+        self._points = points
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        return point_shapes(*self._points)
+
+    def __len__(self) -> int:
+        return len(self._points.x)
+
+    def holds_only(self, kind: int) -> bool:
+        return kind == POINT or not self._is_placed().any()
+
+    def points(self) -> Points:
+        placed = self._is_placed()
+        axes = self._points if placed.all() else np.where(placed, self._points, np.nan)
+        return Points(*map(frozen, axes))
+
+    def _is_placed(self) -> Flags:
+        return np.asarray(np.isfinite(self._points.x) & np.isfinite(self._points.y))
 
 
 def shapely_to_wkb(geometries: Objects) -> pa.Array:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkgeo.arrays import Floats, Integers, frozen
+from sparkgeo.arrays import Flags, Floats, Integers, frozen
 from sparkgeo.kernels.intrinsics import boxes_meeting, prefetch, trailing_zeros
 from sparkgeo.kernels.jit import helper, kernel
 
@@ -144,6 +144,13 @@ def search_runs(
     return found
 
 
+@kernel
+def mark_meeting(index: RTree, boxes: Floats, meets: Flags) -> None:
+    """Mark the boxes that meet any item's."""
+    for row in range(len(boxes)):
+        meets[row] = next_leaf(index.tree, 0, len(index.item), box_at(boxes, row)) < len(index.item)
+
+
 def build_rtree(boxes: Floats) -> RTree:
     items = hilbert_order(boxes, np.flatnonzero(boxes[:, 0] <= boxes[:, 2]))
     return RTree(tree_over(boxes, items), items.astype(np.int32))
@@ -159,20 +166,26 @@ def _fill_leaves(boxes: Floats, items: Integers, tree: BoxTree) -> None:
 
 def hilbert_order(boxes: Floats, items: Integers) -> Integers:
     """Return `items` in the order in which a Hilbert curve passes their boxes."""
-    if not len(items):
-        return items
-    # A few far outliers must not squeeze everything else into one step of the curve.
-    sample = np.sort(boxes[items[:: len(items) // 2000 + 1], :2], axis=0)
-    low, high = sample[len(sample) // 500], sample[-1 - len(sample) // 500]
-    position_bits = len(items).bit_length()
-    bits = min((62 - position_bits) // 2, position_bits // 2 + 5, MOST_CURVE_BITS)
     x, y = np.empty(len(items)), np.empty(len(items))
     _centres(frozen(boxes), items.astype(np.int64, copy=False), x, y)
+    return items.take(curve_order(x, y))
+
+
+def curve_order(x: Floats, y: Floats) -> Integers:
+    """Return the order in which a Hilbert curve passes these points."""
+    if not len(x):
+        return np.empty(0, np.int64)
+    # A few far outliers must not squeeze everything else into one step of the curve.
+    sample = np.sort([axis[:: len(x) // 2000 + 1] for axis in (x, y)]).T
+    low, high = sample[len(sample) // 500], sample[-1 - len(sample) // 500]
+    position_bits = len(x).bit_length()
+    bits = min((62 - position_bits) // 2, position_bits // 2 + 5, MOST_CURVE_BITS)
     keys = hilbert_keys(x, y, (low[0], low[1], float(np.max(high - low))), bits)
     keys <<= position_bits
-    keys |= np.arange(len(items))
+    keys |= np.arange(len(x))
     keys.sort()
-    return items.take(keys & ((1 << position_bits) - 1))
+    keys &= (1 << position_bits) - 1
+    return keys
 
 
 @kernel

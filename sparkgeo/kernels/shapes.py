@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkgeo.arrays import Bytes, Floats, Integers
+from sparkgeo.arrays import Bytes, Flags, Floats, Integers
 
 # NOTHING is a null, empty or non-finite geometry. LINES and AREA may have several parts.
 NOTHING, POINT, LINES, AREA, POINTS, COLLECTION = range(6)
@@ -26,6 +26,8 @@ class Shapes(NamedTuple):
     first_path: Integers
     first_vertex: Integers
     xy: Floats
+    # For each path, whether it is an inner ring of the polygon before it.
+    is_hole: Flags
 
 
 def point_shapes(x: Floats, y: Floats) -> Shapes:
@@ -36,7 +38,9 @@ def point_shapes(x: Floats, y: Floats) -> Shapes:
     np.cumsum(finite, out=first_path[1:])
     first_vertex = np.arange(first_path[-1] + 1, dtype=np.int32)
     xy = np.column_stack([x[finite], y[finite]])
-    return Shapes(finite.astype(np.uint8), box, first_path, first_vertex, xy)
+    return Shapes(
+        finite.astype(np.uint8), box, first_path, first_vertex, xy, np.zeros(len(xy), bool)
+    )
 
 
 def vertex_counts(shapes: Shapes) -> Integers:

@@ -100,11 +100,14 @@ def read_shapes(offsets: Integers, data: Bytes, present: Flags) -> tuple[Shapes,
         np.zeros(rows + 1, np.int32),
         np.zeros(most_vertices + 1, np.int32),
         np.empty((most_vertices, 2)),
+        np.zeros(most_vertices + 1, bool),
     )
     faults = np.zeros(rows, np.uint8)
     _read_shapes(offsets, data, present, shapes, faults)
-    first_vertex = shapes.first_vertex[: shapes.first_path[-1] + 1]
-    return shapes._replace(first_vertex=first_vertex, xy=shapes.xy[: first_vertex[-1]]), faults
+    paths = shapes.first_path[-1]
+    first_vertex, is_hole = shapes.first_vertex[: paths + 1], shapes.is_hole[:paths]
+    xy = shapes.xy[: first_vertex[-1]]
+    return shapes._replace(first_vertex=first_vertex, xy=xy, is_hole=is_hole), faults
 
 
 @kernel
@@ -161,7 +164,8 @@ def _read_geometry(data: Bytes, at: int, end: int, shapes: Shapes, paths: int) -
             members_left[depth] = parts
             member_type[depth] = 0 if wkb_type == _WKB_COLLECTION else wkb_type - 3
             depth, parts = depth + 1, 0
-        for _ in range(parts):
+        for ring in range(parts):
+            shapes.is_hole[paths] = ring > 0
             at, paths = _read_path(data, at, end, stride, swap, wkb_type, shapes, paths)
             if at < 0:
                 return -_TRUNCATED, paths

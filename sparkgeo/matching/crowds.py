@@ -32,7 +32,7 @@ class CrowdMatcher:
         self.invalid_rows = 0
 
     def match(self, column: pa.Array) -> Iterator[Chunk]:
-        probes, done = self._matcher.rule.reader.read(column), 0
+        probes, done = self._matcher.read(column), 0
         self.invalid_rows += probes.invalid_rows if isinstance(probes, Layer) else 0
         while done < len(column):
             if self._allowance < 0 and self._need != Need.EACH_INDEXED:

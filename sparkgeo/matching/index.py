@@ -5,13 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from sparkgeo.arrays import Flags, Floats
 from sparkgeo.geometry.crs import same_crs
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.reprojection import meeting_crs, move_layer
-from sparkgeo.kernels.box_tree import RTree, build_rtree
+from sparkgeo.kernels.box_tree import RTree, build_rtree, mark_meeting
 from sparkgeo.kernels.cell_build import build_cell_tree
 from sparkgeo.kernels.cell_tree import CellTree
 from sparkgeo.kernels.edge_tree import EdgeTree, build_edge_tree
+from sparkgeo.kernels.point_tree import PointTree, build_point_tree, mark_holding
 from sparkgeo.kernels.shapes import AREA, EMPTY_BOX, POINT
 
 # Below this many vertices a polygon has hardly a core cell that could hold another shape.
@@ -34,6 +36,10 @@ class Index:
     @cached_property
     def boxes(self) -> RTree:
         return build_rtree(self.layer.shapes.box)
+
+    @cached_property
+    def points(self) -> PointTree:
+        return build_point_tree(*self.layer.points())
 
     @cached_property
     def edges(self) -> EdgeTree:
@@ -60,6 +66,15 @@ class Index:
     def outgrows_cache(self) -> bool:
         """Then probes repay being sorted, so that neighbours find the index where they left it."""
         return self.layer.shapes.xy.nbytes > _CACHED_BYTES
+
+    def reached_by(self, boxes: Floats) -> Flags:
+        """Flag the boxes that meet any row's."""
+        reached = np.empty(len(boxes), bool)
+        if self.only_points:
+            mark_holding(self.points, boxes, reached)
+        else:
+            mark_meeting(self.boxes, boxes, reached)
+        return reached
 
     def facing(self, shapes_crs: str | None) -> "Index":
         """Return this index in the plane where it meets lines and polygons of another CRS."""

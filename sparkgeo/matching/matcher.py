@@ -10,19 +10,22 @@ import pyarrow as pa
 
 from sparkgeo.arrays import Flags, Floats, Integers, frozen
 from sparkgeo.errors import InputError
+from sparkgeo.geometry.crs import same_crs
 from sparkgeo.geometry.layer import Layer, Points
+from sparkgeo.geometry.longitudes import is_past_the_edge, may_jump
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.reprojection import move_layer, move_points
 from sparkgeo.grids.base import NO_CELL, Grid
 from sparkgeo.kernels.box_tree import OVERFLOW, RTree, hilbert_order, search_rtree
 from sparkgeo.kernels.cell_build import build_cell_tree
 from sparkgeo.kernels.cell_lookup import BLOCK, locate_points, mark_clear_boxes
+from sparkgeo.kernels.point_tree import find_points
 from sparkgeo.kernels.relate import mark_same_start
 from sparkgeo.kernels.segments import INTERIOR
-from sparkgeo.kernels.shapes import AREA, KIND_NAMES, NOTHING, POINT, Shapes
+from sparkgeo.kernels.shapes import AREA, KIND_NAMES, NOTHING, POINT, Shapes, vertex_counts
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.pairs import Pairs, expand
-from sparkgeo.matching.predicates import accepted_locations
+from sparkgeo.matching.predicates import PREDICATES, accepted_locations
 from sparkgeo.matching.refine import GeosShapes, refine
 
 PAIRS_PER_CHUNK = 1 << 20
@@ -30,6 +33,9 @@ PAIRS_PER_CHUNK = 1 << 20
 _CACHED_LEAVES = 500_000
 # Asking whether a box is clear of edges costs about a quarter of the tests that it can save.
 _WORTHWHILE_CORE_SHARE, _ROWS_TO_JUDGE_CORES = 0.25, 10_000
+
+# With so many vertices a shape costs more to validate than to look up. Dropping some costs a copy.
+_DETAILED, _WORTHWHILE_SPARED_SHARE = 32, 0.2
 
 
 @dataclass(frozen=True)
@@ -85,9 +91,13 @@ class Matcher:
         self._rows_per_chunk = PAIRS_PER_CHUNK
         self._geos: dict[int, GeosShapes] = {}
 
-    def prepare(self, for_points: bool, threads: int = 1) -> None:
-        """Build now what such probes will need, so that no task has to."""
+    def prepare(self, probe_kind: int | None, threads: int = 1) -> None:
+        """Build now what probes of this kind, or of any, will need, so that no task has to."""
+        for_points = probe_kind == POINT
         index = self.index if for_points else self.index.facing(self.rule.crs)
+        if probe_kind == AREA and self._searches_points(index):
+            _ = index.points
+            return
         use_cells = self.rule.mode != "exact" and (for_points or index.has_wide_cores)
         if use_cells:
             index.cells = build_cell_tree(index.layer.shapes, threads)
@@ -97,7 +107,25 @@ class Matcher:
                 _ = index.boxes, edges.result()
 
     def match(self, column: pa.Array) -> Iterator[Chunk]:
-        return self.match_decoded(self.rule.reader.read(column))
+        return self.match_decoded(self.read(column))
+
+    def read(self, column: pa.Array) -> Points | Layer:
+        return self.rule.reader.for_matching(self._in_reach(self.rule.reader.decode(column)))
+
+    def _in_reach(self, probes: Points | Layer) -> Points | Layer:
+        """Drop detailed shapes whose box meets no other, before they are validated and indexed."""
+        rule = self.rule
+        if isinstance(probes, Points) or len(probes.shapes.xy) < _DETAILED * len(probes):
+            return probes
+        checks_all = rule.reader.invalid == "error" or rule.mode == "approximate"
+        if checks_all or not same_crs(rule.crs, self.index.crs):
+            return probes
+        boxes, turn = probes.shapes.box, rule.reader.turn
+        reached = self.index.reached_by(boxes)
+        if turn:
+            reached |= may_jump(boxes, turn) | is_past_the_edge(boxes, turn)
+        spared = vertex_counts(probes.shapes)[~reached].sum() / max(len(probes.shapes.xy), 1)
+        return probes.only(reached) if spared > _WORTHWHILE_SPARED_SHARE else probes
 
     def match_decoded(self, probes: Points | Layer) -> Iterator[Chunk]:
         rows = len(probes.x if isinstance(probes, Points) else probes)
@@ -170,6 +198,11 @@ class Matcher:
 
     def _match_shapes(self, probes: GeosShapes, rows: Integers, index: Index) -> Pairs:
         shapes, inside, witnesses = probes.index.layer.shapes, Pairs.empty(), []
+        if self._searches_points(index):
+            is_area = shapes.kind[rows] == AREA
+            inside, rows = self._points_in(probes.index, rows[is_area], index), rows[~is_area]
+            if not len(rows):
+                return inside
         if self.rule.mode != "exact" and index.has_wide_cores:
             if self._cores_repay:
                 inside, rows = self._settle_in_cores(shapes, rows, index)
@@ -178,6 +211,20 @@ class Matcher:
         return Pairs.concatenate(
             [inside, self._test_candidates(probes, rows, index, index.boxes, witnesses)]
         )
+
+    def _searches_points(self, index: Index) -> bool:
+        return self.rule.mode != "exact" and index.only_points and not index.only_areas
+
+    def _points_in(self, areas: Index, rows: Integers, index: Index) -> Pairs:
+        if not len(rows):
+            return Pairs.empty()
+        accepted = accepted_locations(PREDICATES[self.rule.predicate].converse)
+        count, tests, passed = find_points(
+            index.points, areas.layer.shapes, areas.edges, rows, accepted, *self._found
+        )
+        self.counts.exact_tests += tests
+        self.counts.core_hits += count - passed
+        return Pairs(*map(np.copy, self._first_found(count)))
 
     def _settle_in_cores(
         self, shapes: Shapes, rows: Integers, index: Index

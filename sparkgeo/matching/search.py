@@ -73,16 +73,18 @@ class Query:
             layer = Layer.of(self.grid.snap(layer.points()))
         return replace(indexed, index=Index(layer, indexed.index.crs))
 
-    def prepare(self, indexed: IndexedRows, for_points: bool, threads: int = 1) -> IndexedRows:
+    def prepare(
+        self, indexed: IndexedRows, probe_kind: int | None, threads: int = 1
+    ) -> IndexedRows:
         """Adapt the index, and build all that such probes will need, so that no task has to."""
         indexed = self.adapt(indexed)
         if not self.by_distance:
-            Matcher(indexed.index, self.rule).prepare(for_points, threads)
+            Matcher(indexed.index, self.rule).prepare(probe_kind, threads)
         return indexed
 
-    def rebuild(self, rows: pa.RecordBatch, for_points: bool) -> IndexedRows:
+    def rebuild(self, rows: pa.RecordBatch, probe_kind: int | None) -> IndexedRows:
         """Return a prepared index again from its own rows, which keep their positions."""
-        return self.prepare(index_rows(rows, replace(self.indexed, order=())), for_points)
+        return self.prepare(index_rows(rows, replace(self.indexed, order=())), probe_kind)
 
 
 class Copies(NamedTuple):

@@ -17,6 +17,7 @@ from sparkgeo.batches import (
 from sparkgeo.kernels.pairs import count_by_group
 from sparkgeo.matching.pairs import Pairs
 from sparkgeo.matching.search import Copies, Search
+from sparkgeo.operators.grouping import codes_of
 from sparkgeo.operators.join import KEY
 from sparkgeo.operators.totals import Totals
 
@@ -91,7 +92,7 @@ class AggregateRows:
         """Number the distinct combinations of indexed row and `by` values."""
         groups = pairs.indexed
         for name in self.by:
-            groups = _codes(pa.array(groups * len(batch) + _codes(batch[name])[pairs.probe]))
+            groups = codes_of(pa.array(groups * len(batch) + codes_of(batch[name])[pairs.probe]))
         return groups
 
     def _start(self, groups: int) -> tuple[Integers, dict[str, Totals]]:
@@ -109,14 +110,6 @@ class AggregateRows:
         count_by_group(groups, counts)
         for name, total in totals.items():
             total.add(groups, rows, batch[name])
-
-
-def _codes(values: pa.Array) -> Integers:
-    """Equal codes mean equal values. Nested values all differ here; Spark groups them later."""
-    if pa.types.is_nested(values.type) or pa.types.is_null(values.type):
-        return np.arange(len(values))
-    codes: Integers = values.dictionary_encode("encode").indices.to_numpy().astype(np.int64)
-    return codes
 
 
 def _states(counts: Integers, totals: dict[str, Totals], groups: Integers) -> dict[str, pa.Array]:

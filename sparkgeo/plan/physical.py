@@ -8,7 +8,6 @@ from typing import ClassVar
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
-from sparkgeo.arrays import Integers
 from sparkgeo.expr.tree import Expr, references
 from sparkgeo.kernels.box_tree import BoxTree
 from sparkgeo.matching.indexing import IndexedRows
@@ -83,7 +82,6 @@ class BroadcastJoin(PhysicalJoin):
     index: BroadcastValue[IndexedRows]
     rows: DriverRows
     values_bytes: int
-    vertex_counts: Integers
     # Spark does not see the indexed side being read, and an overwrite must know.
     indexed_files: frozenset[str]
     stored_cells: StoredCells | None = None

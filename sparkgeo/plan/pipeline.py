@@ -6,12 +6,23 @@ Only the columns that are asked for are made, and each filter moves down as far 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from pyspark.sql import types as T
 
 from sparkgeo.batches import Stage
 from sparkgeo.expr.statistics import may_fail
-from sparkgeo.expr.tree import Call, Column, Expr, Literal, conjuncts, first_opaque, references
+from sparkgeo.expr.tree import (
+    Call,
+    Column,
+    Expr,
+    FunctionCall,
+    Literal,
+    calls_in,
+    conjuncts,
+    first_opaque,
+    references,
+)
 from sparkgeo.operators.expressions import FilterRows, ProjectRows
 from sparkgeo.operators.join import JoinRows
 from sparkgeo.operators.nearest import NearestRows
@@ -38,6 +49,7 @@ class Pipeline:
     steps: tuple[Stage, ...] = ()
     joins: tuple[BroadcastJoin, ...] = ()
     cause: str | None = None
+    calls_functions: bool = False
 
     @property
     def source(self) -> Source | None:
@@ -120,6 +132,8 @@ def _relation(node: Relation, wanted: dict[str, Expr], conditions: tuple[Expr, .
         cause = below.cause or "a checkpoint"
     except _OnlySparkError as blocked:
         cause = blocked.args[0]
+    if calls_in(conditions):
+        raise _OnlySparkError(cause)
     types = _types(list(wanted.values())) or node.types(node.names[:1])
     return _projected(Pipeline(node, types, conditions, cause=cause), wanted)
 
@@ -130,18 +144,19 @@ def _scan(source: Source, wanted: dict[str, Expr], conditions: tuple[Expr, ...])
         raise _OnlySparkError("columns that are all constants")
     if cause := next(filter(None, map(source.obstacle, exprs)), None):
         raise _OnlySparkError(cause)
-    return _finished(Pipeline(source.where(conditions), types, conditions), wanted, conditions)
+    plain = [each for each in conditions if not calls_in([each])]
+    return _finished(Pipeline(source.where(plain), types, conditions), wanted, conditions)
 
 
 def _join(join: BroadcastJoin, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
     query, own = join.query, join.own_types
-    pushed = tuple(_row_by_row(each) for each in conditions if join.lower(each) is not None)
-    after = tuple(each for each in conditions if join.lower(each) is None)
+    early = [each for each in conditions if join.lower(each) is not None and not calls_in([each])]
+    pushed, after = tuple(map(_row_by_row, early)), tuple(c for c in conditions if c not in early)
     if unsafe := next(filter(may_fail, [*wanted.values(), *after]), None):
         raise _OnlySparkError(f"{unsafe}, which may overflow or divide by zero")
     names = references([*wanted.values(), *after])
     made = {name: own[name] for name in names if name in own}
-    if query.first_only and join.kept.probe == "unmatched" and not made:
+    if query.first_only and join.kept.probe == "unmatched" and not (made or after):
         return _compile(join.child, wanted, pushed)  # a tag whose columns go unused
     carried = _types([*wanted.values(), *after])
     carried = {name: kind for name, kind in carried.items() if name not in made}
@@ -163,12 +178,38 @@ def _row_by_row(condition: Expr) -> Expr:
 
 
 def _finished(made: Pipeline, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
-    if conditions:
-        kept = references(wanted.values()) or references(conditions)
-        made = made.then(FilterRows(conditions, tuple(kept)))
-    return _projected(made, wanted)
+    calling = [(each,) for each in conditions if calls_in([each])]
+    turns = [tuple(each for each in conditions if not calls_in([each])), *calling]
+    for at, turn in enumerate(turns):
+        later = [*wanted.values(), *chain(*turns[at + 1 :])]
+        made = (
+            made.then(FilterRows(turn, tuple(references(later) or references(turn))))
+            if turn
+            else made
+        )
+    return _projected(replace(made, calls_functions=made.calls_functions or bool(calling)), wanted)
 
 
 def _projected(made: Pipeline, wanted: dict[str, Expr]) -> Pipeline:
+    if calls := calls_in(wanted.values()):
+        made = replace(made, calls_functions=True)
+    if len({call.key for call in calls}) < len(calls):
+        # A column that is used twice has been copied into each use, and is computed once.
+        first = {name: Column(kind, name) for name, kind in _types(list(wanted.values())).items()}
+        once: dict[str, Expr] = {}
+        wanted = {name: _by_name(expr, once) for name, expr in wanted.items()}
+        made = _with_columns(made, first | once)
+    return _with_columns(made, wanted)
+
+
+def _by_name(expr: Expr, calls: dict[str, Expr]) -> Expr:
+    """Move the outermost function calls into `calls`."""
+    if not isinstance(expr, FunctionCall):
+        return replace(expr, args=tuple(_by_name(arg, calls) for arg in expr.args))
+    calls[expr.key] = expr
+    return Column(expr.type, expr.key)
+
+
+def _with_columns(made: Pipeline, wanted: dict[str, Expr]) -> Pipeline:
     types = {name: portable_type(expr.type) for name, expr in wanted.items()}
     return made.then(ProjectRows(wanted, arrow_schema(spark_schema(types))))

@@ -1,6 +1,7 @@
 """Preparing a broadcast join: the index is built here, on the driver."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,10 +11,11 @@ from pyspark.sql import types as T
 from sparkgeo.batches import one_batch
 from sparkgeo.geometry.crs import same_crs
 from sparkgeo.geometry.layer import Layer
-from sparkgeo.kernels.shapes import vertex_counts
+from sparkgeo.kernels.shapes import AREA, POINT
 from sparkgeo.matching.cell_table import BORDER, CELL, MATCHES, settle_cells
 from sparkgeo.matching.index import Index
-from sparkgeo.matching.indexing import index_rows
+from sparkgeo.matching.indexing import IndexedRows, index_rows
+from sparkgeo.matching.search import Query
 from sparkgeo.plan.logical import SpatialJoin
 from sparkgeo.plan.physical import BroadcastJoin, StoredCells
 from sparkgeo.plan.side import Side
@@ -22,16 +24,19 @@ from sparkgeo.planner.looks import FIRST_ROWS, first_shapes, tally
 from sparkgeo.planner.pruning import may_pass_the_edge, without_far_rows
 from sparkgeo.planner.queries import Outline, plan_query
 from sparkgeo.planner.relations import files_read
-from sparkgeo.planner.sampling import holds_points
+from sparkgeo.planner.sampling import holds_areas, holds_points
 from sparkgeo.planner.sizes import Size, describe_sizes
 from sparkgeo.planner.windows import meeting_any
 from sparkgeo.spark.broadcast import broadcast
 from sparkgeo.spark.driver_rows import DriverRows
+from sparkgeo.stages.collecting import source_at_hand, table_reader
 from sparkgeo.stages.late_columns import fits_in_jvm
 from sparkgeo.stages.match_lists import MATCH_LIST
+from sparkgeo.stages.pipelines import pipeline
 
 # Past these, tasks that read the files and test every row are faster than Spark's own scan.
 _MANY_ROWS, _LARGE_SHARE = 1_000_000, 0.15
+_BYTES_TO_READ_AGAIN = 64 << 20
 
 
 def plan_broadcast(
@@ -50,16 +55,18 @@ def plan_broadcast(
         return Layer.of(reader.decode(geometries[:rows]))
 
     only_points = index.only_points and not index.only_areas
-    held = Outline(indexed, only_points, lambda: index.layer, lambda count: count(decoded()))
+    shown = (lambda: decoded(_MANY_ROWS // 10)) if only_points else (lambda: index.layer)
+    held = Outline(indexed, only_points, shown, lambda count: count(decoded()))
     require_lon_lat(probe.columns.reader, streamed.fetch, streamed.tally)
     require_lon_lat(reader, partial(decoded, FIRST_ROWS), held.tally)
     query, plan, _ = plan_query(join, streamed, held)
-    built = query.prepare(built, points, threads)
+    kind = POINT if points else AREA if only_points and holds_areas(probe) else None
+    built = query.prepare(built, kind, threads)
     if built.near:
         built.near.oddities.report(reader.label)
-    probe, skipped = without_far_rows(probe, index.layer.shapes.box, join)
+    probe, skipped = without_far_rows(probe, lambda: index.layer.shapes.box, join)
     why = f"the {indexed.name} side is the cheapest that fits in memory ({describe_sizes(sizes)})"
-    shared = broadcast(spark, built, partial(query.rebuild, built.rows, points))
+    shared = broadcast(spark, built, _recipe(query, indexed, built.rows, kind))
     types = indexed.relation.types(indexed.columns.values)
     values = built.rows.select(list(types))
     inline = DriverRows.as_inline(values)
@@ -72,11 +79,24 @@ def plan_broadcast(
         shared,
         DriverRows(spark, lambda: shared.open().rows, len(values), types, inline),
         values.nbytes,
-        vertex_counts(index.layer.shapes),
         files_read(indexed.relation),
         is_selective=join.is_filter and _is_selective(probe, indexed, index),
     )
     return _with_stored_cells(planned, probe, built.index)
+
+
+def _recipe(
+    query: Query, indexed: Side, rows: pa.RecordBatch, kind: int | None
+) -> Callable[[], IndexedRows]:
+    """Return what rebuilds the index on another machine, which reads a large side for itself."""
+    planned = pipeline(indexed.relation, indexed.columns.names)
+    if rows.nbytes < _BYTES_TO_READ_AGAIN or not source_at_hand(planned):
+        return partial(query.rebuild, rows, kind)
+    return partial(_read_and_index, table_reader(planned, rows.schema), query, kind)
+
+
+def _read_and_index(read: Callable[[], pa.Table], query: Query, kind: int | None) -> IndexedRows:
+    return query.prepare(index_rows(one_batch(read()), query.indexed), kind)
 
 
 def _is_selective(rows: Side, window: Side, index: Index) -> bool:

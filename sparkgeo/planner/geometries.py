@@ -12,7 +12,7 @@ from sparkgeo.geometry.crs import crs_of_srid, describe, number_of, same_crs
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.plan.nodes import SparkRows, origin
 from sparkgeo.plan.relation import Relation
-from sparkgeo.planner.looks import computed_once, first_values, values_seen
+from sparkgeo.planner.looks import computed_once, first_stored, first_values, values_seen
 from sparkgeo.schema.geometry_type import GeometryType, Located, is_spark_geometry, wkb_field
 from sparkgeo.schema.types import XY_TYPE
 from sparkgeo.spark.lineage import unions_in
@@ -76,6 +76,9 @@ def with_crs(
     if (crs := _crs_beside_results(relation, name)) and same_crs(crs, geo_type.crs or crs):
         return relation, replace(geo_type, crs=crs), replace(reader, srid=number_of(crs))
     if geo_type.crs:
+        return relation, geo_type, reader
+    stored = first_stored(relation, name)
+    if stored and not replace(reader, invalid="skip").srids(stored).any():
         return relation, geo_type, reader
     if not is_repeatable(relation, [name]) and values_seen(relation, name) is None:
         relation = computed_once(relation, relation.names, Cost.HIGH)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.partition.layout import Survey
 from sparkgeo.partition.survey import SURVEY, SurveyRows
-from sparkgeo.plan.nodes import trace
+from sparkgeo.plan.nodes import Scan, origin, trace
 from sparkgeo.plan.pipeline import Pipeline, scan_pipeline
 from sparkgeo.plan.relation import Relation
 from sparkgeo.plan.side import Side
@@ -30,7 +31,8 @@ from sparkgeo.spark.holding import held, is_cacheable
 from sparkgeo.spark.lineage import cost_of
 from sparkgeo.spark.lineage.labels import made_from
 from sparkgeo.spark.lineage.model import Cost
-from sparkgeo.stages.pipelines import frame, is_repeatable, pipeline, read_here, run
+from sparkgeo.stages.collecting import read_here
+from sparkgeo.stages.pipelines import frame, is_repeatable, pipeline, run
 
 FIRST_ROWS = 256
 # If a filter leaves nothing of this many row groups, Spark's tasks take over the search.
@@ -76,11 +78,31 @@ def first_values(relation: Relation, name: str) -> pa.Array:
         planned, schema = pipeline(relation, [name]), relation.schema([name])
         found = None if planned.joins else _first_read(planned, schema.types[0])
         if found is None and not relation.df.isStreaming:
-            rows = frame(relation, [name]).where(F.col(name).isNotNull()).limit(FIRST_ROWS)
-            found = one_array(collect_arrow(rows, schema)[0])
+            if planned.source:
+                rows = run(relation, [name], _first_of_task, spark_schema(relation.types([name])))
+            else:
+                rows = frame(relation, [name]).where(F.col(name).isNotNull()).limit(FIRST_ROWS)
+            found = one_array(collect_arrow(rows, schema)[0])[:FIRST_ROWS]
         found = pa.array([], schema.types[0]) if found is None else found
         relation.seen[str(relation.column(name))] = found
     return found
+
+
+def _first_of_task(batches: Batches) -> Batches:
+    """Spark's own limit would stop a task by killing its worker, and a new one is slow to start."""
+    return islice(filter(len, (batch.drop_null()[:FIRST_ROWS] for batch in batches)), 1)
+
+
+def first_stored(relation: Relation, name: str) -> pa.Array | None:
+    """Return a few of the stored values from which a join or a step of Spark's picks a column's."""
+    node, expr = origin(relation, relation.column(name))
+    planned = pipeline(relation, [name])
+    is_stored = isinstance(node, Scan) and node.source.can_read(expr)
+    if isinstance(node, Scan) and is_stored and (planned.joins or not planned.source):
+        # A cache may outlive its files.
+        with contextlib.suppress(InputError):
+            return _first_read(scan_pipeline(node.source, expr), relation.schema([name]).types[0])
+    return None
 
 
 def values_seen(relation: Relation, name: str) -> pa.Array | None:
@@ -102,13 +124,9 @@ def _first_read(planned: Pipeline, kind: pa.DataType) -> pa.Array | None:
 def first_geometries(side: Side) -> pa.Array:
     """Return a few of the side's geometries, or of those that a step of Spark's picks them from."""
     geometry = side.columns.geometry
+    if (found := first_stored(side.relation, geometry)) is not None:
+        return found
     planned = pipeline(side.relation, [geometry])
-    if side.stored_geometry and (planned.joins or not planned.source):
-        kind = side.relation.schema([geometry]).types[0]
-        # A cache may outlive its files.
-        with contextlib.suppress(InputError):
-            if (found := _first_read(scan_pipeline(*side.stored_geometry), kind)) is not None:
-                return found
     if planned.joins and values_seen(side.relation, geometry) is None:
         # A look through the earlier joins would run them.
         for node, expr in trace(side.relation, side.relation.column(geometry)):

@@ -1,6 +1,7 @@
 """Leaving out the row groups and rows of one side that cannot meet the other."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise
@@ -49,14 +50,14 @@ def covering(side: Side, of_points: bool) -> Covering | None:
 
 
 def without_far_rows(
-    side: Side, boxes: Floats | None, join: SpatialJoin
+    side: Side, find_boxes: Callable[[], Floats | None], join: SpatialJoin
 ) -> tuple[Side, str | None]:
     """Narrow a side to what may meet boxes that hold all of the other, and say what that skips."""
-    if boxes is None or join.keeps_unmatched(side) or join.options.mode == "approximate":
+    if join.keeps_unmatched(side) or join.options.mode == "approximate":
         return side, None
     bounds, groups = covering(side, of_points=join.is_filter), group_boxes(side)
-    windows = None if bounds is None and groups is None else _windows(side, boxes, join)
-    if windows is None:
+    boxes = None if bounds is None and groups is None else find_boxes()
+    if boxes is None or (windows := _windows(side, boxes, join)) is None:
         return side, None
     own, *others = lapped(windows, side.columns.reader.turn)
     laps = [own, *(lap for lap in others if groups is None or meeting_any(groups, lap).any())]

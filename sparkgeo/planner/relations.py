@@ -15,6 +15,7 @@ from sparkgeo.sources.opened import Opened
 from sparkgeo.spark.lineage import files_in, lineage_of
 from sparkgeo.spark.lineage.labels import labelled
 from sparkgeo.spark.lineage.model import ParquetFiles
+from sparkgeo.spark.session import is_connect
 
 
 def relation_of(df: DataFrame, prefix: str = "c") -> Relation:
@@ -54,6 +55,15 @@ def with_label(opened: Opened) -> DataFrame:
     if source is not None:
         return labelled(df, Vouch(Scan(source), opened.trusted), df.columns, source.files)
     return vouched(df, opened.trusted)
+
+
+def known_by_its_views(df: DataFrame) -> DataFrame:
+    """Spark Connect shows of a view only whether it equals a labelled DataFrame."""
+    if not is_connect(df.sparkSession) or isinstance(
+        (relation := relation_of(df)).child, SparkRows
+    ):
+        return df
+    return labelled(df, relation, relation.names)
 
 
 def vouched(df: DataFrame, trusted: Mapping[str, Trusted]) -> DataFrame:

@@ -7,17 +7,19 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from sparkgeo.expr.tree import references
+from sparkgeo.expr.tree import calls_in, references
 from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.reprojection import move_points
+from sparkgeo.kernels.shapes import AREA
 from sparkgeo.partition.packing import Sample
 from sparkgeo.partition.sampling import ROW_OVERHEAD, SAMPLE, SampleRows
 from sparkgeo.plan.side import Side
-from sparkgeo.planner.looks import row_size
+from sparkgeo.planner.looks import first_shapes, row_size
 from sparkgeo.planner.sizes import Size
 from sparkgeo.spark.feeds import collect_arrow, map_batches
 from sparkgeo.spark.session import BROADCAST_LIMIT
-from sparkgeo.stages.pipelines import frame, is_repeatable, pipeline, run, source_at_hand
+from sparkgeo.stages.collecting import gather, source_at_hand
+from sparkgeo.stages.pipelines import frame, is_repeatable, pipeline, run
 
 # With 400 rows a partition, a partition's work is known to about 5%.
 _ROWS_PER_PARTITION = 400
@@ -29,15 +31,22 @@ _POINT_BYTES = 48
 def holds_points(side: Side) -> bool | None:
     """Return the best guess that needs no job. It affects only speed."""
     source, geometry = side.stored_geometry or (None, None)
-    if side.geo_type.points is None and source and geometry and source.is_sized:
+    is_stored = geometry and not calls_in([geometry])
+    if side.geo_type.points is None and source and geometry and is_stored and source.is_sized:
         return source.size(references([geometry])) < _POINT_BYTES * source.rows
     return side.geo_type.points
+
+
+def holds_areas(side: Side) -> bool:
+    """Return whether the first of the side's stored rows are polygons. It affects only speed."""
+    is_stored = side.stored_geometry and holds_points(side) is not True
+    return bool(is_stored and first_shapes(side).holds_only(AREA))
 
 
 def stored_size(side: Side) -> Size | None:
     """Return the size of what tasks would read, which a filter may then make less."""
     planned = pipeline(side.relation, side.columns.names)
-    if not (source := source_at_hand(planned)):
+    if not (source := source_at_hand(planned)) or planned.calls_functions:
         return None
     shapes = references([side.stored_geometry[1]]) if side.stored_geometry else []
     points = bool(holds_points(side))
@@ -50,6 +59,9 @@ def measure(side: Side, most_rows: int | None) -> Size:
     if size := stored_size(side):
         return size
     relation, geometry = side.relation, [side.columns.geometry]
+    if is_repeatable(relation, side.columns.names):
+        rows, whole, shapes, complete, table = gather(relation, side.columns, most_rows)
+        return Size(rows, whole, shapes, shapes < _POINT_BYTES * rows, complete, table)
     sized = relation.adding(
         whole=row_size(relation, side.columns.names), shape=row_size(relation, geometry)
     )

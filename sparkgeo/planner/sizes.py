@@ -1,8 +1,10 @@
 """Which side to index, and whether it can be broadcast."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from sparkgeo.partition.sampling import ROW_OVERHEAD
 
@@ -23,6 +25,8 @@ class Size:
     geometry_bytes: int
     points: bool
     complete: bool = True
+    # The rows, if measuring them has brought them to the driver.
+    table: pa.Table | None = field(default=None, compare=False)
 
     @property
     def indexed_bytes(self) -> int:
@@ -42,7 +46,7 @@ class Size:
 class Candidate(NamedTuple):
     """`measure` looks at no more than so many rows. `points` is what is known without a look."""
 
-    measure: Callable[[int], Size]
+    measure: Callable[[int | None], Size]
     limit: int
     points: bool | None
 
@@ -69,8 +73,16 @@ def choose_indexed_side(candidates: Mapping[str, Candidate]) -> Choice:
             # Only a side that is known to hold shapes too is worth measuring against this one.
             if all(other in sizes or c.points is not False for other, c in candidates.items()):
                 break
+    looked_again = set()
     while not sizes[best := min(sizes, key=cost)].complete and fits(best):
-        sizes[best] = candidates[best].measure(candidates[best].limit // ROW_OVERHEAD + 1)
+        # Past this it would not fit, or would cost more than a side that does.
+        rivals = (s.cost for side, s in sizes.items() if s.complete and fits(side))
+        penalty = _POINT_PENALTY if sizes[best].points else 1
+        most = min([candidates[best].limit, *(rival // penalty for rival in rivals)])
+        # Tasks stop at their own share, so rows that lie unevenly may need a full count.
+        most_rows = None if best in looked_again else most // ROW_OVERHEAD + 1
+        sizes[best] = candidates[best].measure(most_rows)
+        looked_again.add(best)
     return Choice(best, fits(best), sizes)
 
 

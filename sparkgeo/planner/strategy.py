@@ -2,8 +2,10 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from sparkgeo.errors import InputError
+from sparkgeo.geometry.crs import same_crs
 from sparkgeo.grids.h3 import H3Grid
 from sparkgeo.grids.qr import QRGrid
 from sparkgeo.plan.logical import SpatialJoin
@@ -16,7 +18,7 @@ from sparkgeo.planner.looks import computed_once
 from sparkgeo.planner.masks import with_row_mask
 from sparkgeo.planner.partitioned import plan_partitioned
 from sparkgeo.planner.pruning import group_boxes, without_far_rows
-from sparkgeo.planner.sampling import holds_points, measure, stored_size
+from sparkgeo.planner.sampling import holds_areas, holds_points, measure, stored_size
 from sparkgeo.planner.sizes import (
     Candidate,
     Size,
@@ -26,10 +28,14 @@ from sparkgeo.planner.sizes import (
 )
 from sparkgeo.spark.lineage.model import Cost
 from sparkgeo.spark.session import BROADCAST_LIMIT, jvm_limit
-from sparkgeo.stages.pipelines import collect, pipeline
+from sparkgeo.stages.collecting import collect
+from sparkgeo.stages.pipelines import pipeline
 from sparkgeo.stages.rows import why_spark_reads
 
 log = logging.getLogger("sparkgeo")
+
+# Such an index is no larger than its rows are reckoned to be, where others are this much larger.
+_POINT_TREE_SAVING = 2.5
 
 
 def plan_join(join: SpatialJoin) -> PhysicalJoin:
@@ -37,8 +43,8 @@ def plan_join(join: SpatialJoin) -> PhysicalJoin:
     if near := join.condition.near:
         require_measurable(near.metric, join.left.crs, join.right.crs)
     join = _for_a_stream(replace(join, options=_on_stored_grid(join)))
-    left, left_skipped = without_far_rows(join.left, group_boxes(join.right), join)
-    right, right_skipped = without_far_rows(join.right, group_boxes(left), join)
+    left, left_skipped = without_far_rows(join.left, partial(group_boxes, join.right), join)
+    right, right_skipped = without_far_rows(join.right, partial(group_boxes, left), join)
     planned, indexed = _choose(replace(join, left=left, right=right))
     plan, probe = planned.plan, pipeline(planned.child, planned.query.probe.names)
     if join.gives_rows and (cause := why_spark_reads(planned)):
@@ -81,6 +87,16 @@ def _on_stored_grid(join: SpatialJoin) -> JoinOptions:
     return replace(options, cell_size=min(sizes)) if sizes and options.grid != "h3" else options
 
 
+def _has_a_point_tree(join: SpatialJoin, side: Side) -> bool:
+    """Return whether this side's index would be that of points which only polygons look into."""
+    other = join.other(side)
+    is_plain = join.options.mode in ("auto", "hybrid") and not (
+        join.condition.near or join.overlaps
+    )
+    is_plain = is_plain and same_crs(side.crs, other.crs)
+    return bool(is_plain and side.stored_geometry and holds_points(side) and holds_areas(other))
+
+
 def _choose(join: SpatialJoin) -> tuple[PhysicalJoin, Side]:
     """Return the physical join, and the side that it indexes."""
     sides, eligible = join.sides, ["right"] if join.index_right else ["right", "left"]
@@ -95,6 +111,8 @@ def _choose(join: SpatialJoin) -> tuple[PhysicalJoin, Side]:
     def candidate(name: str) -> Candidate:
         side = sides[name]
         limit = BROADCAST_LIMIT if stored_size(side) else jvm_limit(side.relation.spark)
+        if _has_a_point_tree(join, side):
+            limit = int(limit * _POINT_TREE_SAVING)
         return Candidate(
             lambda rows: measure(ready(name, Cost.HIGH), rows), limit, holds_points(side)
         )
@@ -103,7 +121,10 @@ def _choose(join: SpatialJoin) -> tuple[PhysicalJoin, Side]:
     if join.options.strategy != "partitioned":
         name, fits, known = choose_indexed_side({name: candidate(name) for name in eligible})
         indexed = sides[name]
-        rows = collect(indexed.relation, indexed.columns.names, BROADCAST_LIMIT) if fits else None
+        rows = known[name].table if fits else None
+        if fits and rows is None:
+            limit = max(candidate(name).limit, BROADCAST_LIMIT)
+            rows = collect(indexed.relation, indexed.columns.names, limit)
         if rows is not None:
             probe = sides[join.other(indexed).name]
             if not join.is_filter:

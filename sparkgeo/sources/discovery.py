@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 from sparkgeo.errors import InputError
 from sparkgeo.expr.kernels import as_array
 from sparkgeo.expr.statistics import may_fail
-from sparkgeo.expr.tree import Expr, conjuncts, first_opaque, references
+from sparkgeo.expr.tree import Expr, calls_in, conjuncts, first_opaque, references
 from sparkgeo.partition.folders import folder_values
 from sparkgeo.schema.types import arrow_type
 from sparkgeo.sources.base import Trusted
@@ -35,9 +35,8 @@ def scan_of(
 ) -> tuple[ParquetScan, Mapping[str, Trusted]] | str:
     """Return a source with its trusted boxes and cells, or else why only Spark can read it."""
     # Spark lists summaries such as `_metadata`, and does not read them.
-    if len(data := [uri for uri in files.uris if "/_" not in uri[uri.rfind("/") :]]) < len(
-        files.uris
-    ):
+    data = [uri for uri in files.uris if not uri.rpartition("/")[2].startswith("_")]
+    if len(data) < len(files.uris):
         files = files._replace(uris=data, size=None)
     if len({len(folder_values(uri)) for uri in data}) != 1:
         return "files outside the partitions' folders"
@@ -95,7 +94,7 @@ def _wanted(
     for condition in (part for each in conditions for part in conjuncts(each)):
         names = references([condition])
         if names and folders.keys() >= set(names):
-            if not (first_opaque([condition]) or may_fail(condition)):
+            if not (first_opaque([condition]) or calls_in([condition]) or may_fail(condition)):
                 met = as_array(condition.evaluate(batch), len(paths), pa.bool_()).to_pylist()
                 wanted = [bool(a and b) for a, b in zip(wanted, met, strict=True)]
     return list(compress(paths, wanted)) or paths[:1]

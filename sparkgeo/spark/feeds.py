@@ -2,8 +2,11 @@
 
 import functools
 import gc
+import sys
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
@@ -26,8 +29,23 @@ def spare_the_collector() -> None:
     gc.freeze()
 
 
+@functools.cache
+def spare_the_log() -> None:
+    """A LIMIT ends a task by closing its socket, which PySpark's worker reports as a crash."""
+    daemon: Any = sys.modules["__main__"]
+    if getattr(daemon.__spec__, "name", "") != "pyspark.daemon":
+        return
+
+    def print_exc(*args: Any, **options: Any) -> None:
+        if not isinstance(sys.exception(), BrokenPipeError | ConnectionResetError):
+            traceback.print_exc(*args, **options)
+
+    daemon.traceback = SimpleNamespace(**vars(traceback) | {"print_exc": print_exc})
+
+
 def map_batches(df: DataFrame, stage: Stage, schema: T.StructType) -> DataFrame:
     def run(batches: Batches) -> Batches:
+        spare_the_log()
         yield from stage(iter(batches))
         spare_the_collector()
 
@@ -48,6 +66,7 @@ def computed(
         return _with_appended(frame, names, compute, kind)
 
     def sparkgeo(inputs: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
+        spare_the_log()
         arrays = (list(columns) if len(names) > 1 else [columns] for columns in inputs)
         yield from compute(pa.RecordBatch.from_arrays(each, names) for each in arrays)
         spare_the_collector()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
@@ -22,12 +23,13 @@ def task_number() -> int:
 
 
 def placed(route: Route, partitions: int) -> Stage:
-    """Return a stage that yields PLACED."""
-    placements = pa.array(placement_keys(partitions))
+    """Return a stage that yields PLACED. Further partitions are dealt out in turn."""
+    placements = np.array(placement_keys(partitions), np.int32)
 
     def place(batches: Batches) -> Batches:
         for block in route(task_number(), batches):
-            yield block.append_column("placement", placements.take(block["partition"]))
+            keys = placements[block["partition"].to_numpy() % partitions]
+            yield block.append_column("placement", pa.array(keys))
 
     return place
 

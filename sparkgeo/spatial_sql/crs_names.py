@@ -167,7 +167,7 @@ class Names(abc.ABC):
             owners = (
                 s for s in _sources(select) if s.alias_or_name.lower() == item.text("table").lower()
             )
-            columns = next(map(self.columns_of, owners), None) or self._fields(select, item)
+            columns = next(map(self.columns_of, owners), []) or self._fields(select, item)
         for source in _sources(select) if star is item else ():
             join, own = source.parent, self.columns_of(source)
             if not isinstance(join, exp.Join):

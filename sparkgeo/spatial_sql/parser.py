@@ -49,7 +49,9 @@ class _Parser(Spark.Parser):  # type: ignore[misc,valid-type]
         first = _spanning(Spark.Parser._parse_select_query)(
             self, parse_set_operation=False, **options
         )
-        return self._parse_set_operations(first) if parse_set_operation else first
+        # A UNION after a subquery in FROM belongs to the query around it.
+        goes_on = parse_set_operation and not isinstance(first, exp.Subquery)
+        return self._parse_set_operations(first) if goes_on else first
 
     def _values_to_select(self, values: Any) -> Any:
         select = super()._values_to_select(values)

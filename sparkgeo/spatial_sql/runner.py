@@ -1,6 +1,5 @@
 """Sending SQL to Spark, with our calls turned into registered functions."""
 
-import hashlib
 import uuid
 import weakref
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from sqlglot import exp
 from sparkgeo.errors import InputError
 from sparkgeo.functions.calls import Builder, Constant, Tree, evaluate
 from sparkgeo.functions.table import FUNCTIONS
-from sparkgeo.functions.udfs import aggregate_udf, result_type, scalar_udf
+from sparkgeo.functions.udfs import aggregate_udf, alias_of, result_type, scalar_udf
 from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions
 from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import Node, function_of, is_plain_literal, without_parsing
@@ -41,8 +40,7 @@ class Runner(Builder[Any]):
         return exp.Anonymous(this=exp.to_identifier(name, quoted=True), expressions=copies)
 
     def in_python(self, tree: Tree[Any]) -> Any:
-        digest = hashlib.sha256(repr(tree.call).encode()).hexdigest()[:16]
-        name = f"sparkgeo_{tree.call.name}_{digest}"
+        name = alias_of(tree.call)
         if name not in _registered.setdefault(self.spark, set()):
             self.spark.udf.register(name, scalar_udf(tree.function, tree.call, self.has_arrow))
             _registered[self.spark].add(name)
@@ -98,7 +96,7 @@ class Runner(Builder[Any]):
             return evaluate(built.call, [], 1)[0].as_py()
         return self.run(ctes(exp.select(node.copy()))).collect()[0][0]
 
-    def view(self, frame: DataFrame, alias: str) -> exp.Table:
+    def view(self, frame: DataFrame, alias: str | exp.Identifier) -> exp.Table:
         name = f"sparkgeo_{uuid.uuid4().hex}"
         frame.createOrReplaceTempView(name)
         self.views[name] = frame

@@ -37,19 +37,20 @@ _REMEDY = (
 )
 
 
-def plan_select(runner: Runner, select: exp.Select) -> None:
+def plan_select(runner: Runner, select: exp.Select) -> bool:
+    """Return whether the SELECT now reads one view in place of its tables."""
     joins = select.args.get("joins") or []
     conditions = [select.args.get("where"), *(join.args.get("on") for join in joins)]
     if not select.args.get("from_") or not any(
         each and comparisons_in(each) for each in conditions
     ):
-        return
+        return False
     for join in joins:
         merges = join.method or (join.args.get("using") and join.side in ("RIGHT", "FULL"))
         pivots = join.args.get("pivots") or join.this.args.get("pivots")
         if merges or pivots or isinstance(join.this, exp.Lateral):
             if all(each.kind == "CROSS" or each.method or each.args.get("using") for each in joins):
-                return
+                return False
             raise refusal(
                 "put its PIVOT, or its NATURAL, LATERAL or outer USING join, in another subquery."
             )
@@ -61,6 +62,7 @@ def plan_select(runner: Runner, select: exp.Select) -> None:
         trial.parent = select.parent
         select = trial
     _Select(runner, select).plan()
+    return not defines_view(select.root())
 
 
 class _Select:
@@ -103,6 +105,9 @@ class _Select:
             rows = self._join(rows, number)
             if number + 1 < len(self.sources):
                 rows = self._filtered(rows, self._take_where(set(range(number + 1)), number))
+        needed = self._needed()
+        kept = [name for name in rows.columns if name.lower() in needed] or rows.columns[:1]
+        rows = reshaped(rows, {name: name for name in kept})
         self.select.from_(self.runner.view(rows, self.alias), copy=False)
         if self.where:
             self.select.where(all_of(self.where), copy=False)

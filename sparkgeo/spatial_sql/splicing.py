@@ -94,7 +94,8 @@ def text_of(node: exp.Expression) -> str:
 
     def kept(each: Any) -> Any:
         if each is not root and _written(each):
-            return exp.Var(this=text_of(each))
+            is_clause = isinstance(each.parent, exp.Select) and each.arg_key != "expressions"
+            return exp.Var(this=" " * is_clause + text_of(each))
         if _WRITTEN in each.meta and not isinstance(each, _PRINTABLE):
             shown = written.query[slice(*written.span)] if written else each.key.upper()
             raise InputError(

@@ -9,8 +9,11 @@ from sqlglot import exp
 
 from sparkgeo.errors import InputError, first_line
 from sparkgeo.functions.calls import as_constant
+from sparkgeo.spark.query_log import without_query_log
 from sparkgeo.spark.session import is_connect
 from sparkgeo.spatial_sql.crs import needs_settling, settle_crs, with_types
+from sparkgeo.spatial_sql.fusing import fuse_calls
+from sparkgeo.spatial_sql.grouping import plan_grouping
 from sparkgeo.spatial_sql.parser import parse
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import refusal
@@ -44,13 +47,18 @@ def sql(
     )
     by_name = values if isinstance(values, dict) else {f"_{n}": v for n, v in enumerate(values)}
     runner = Runner(spark, by_name)
-    if not (MENTIONS_OURS.search(query) or needs_settling(runner, query)):
-        return spark.sql(query, values or None)
+    with without_query_log():
+        if MENTIONS_OURS.search(query) or needs_settling(runner, query):
+            return _run(runner, query)
+    return spark.sql(query, values or None)
+
+
+def _run(runner: Runner, query: str) -> DataFrame:
+    spark = runner.spark
     _name_results(statement := parse(query))
     try:
         types = settle_crs(runner, statement)
-        _plan(runner, statement)
-        return with_types(runner.run(statement), types)
+        return with_types(runner.run(_plan(runner, statement)), types)
     except (AnalysisException, ParseException) as error:
         raise InputError(f"Spark refused the query: {first_line(error)}") from None
     finally:
@@ -70,7 +78,8 @@ def _name_results(statement: Node) -> None:
                     item.replace(exp.alias_(item, text_of(item), quoted=True))
 
 
-def _plan(runner: Runner, node: Any) -> None:
+def _plan(runner: Runner, node: Any) -> Any:
+    """Return the node, or the one that has taken its place."""
     if isinstance(node, exp.Select):
         _exists_as_joins(node)
     condition = node.args.get("on") if isinstance(node, exp.Join | exp.Merge) else None
@@ -79,9 +88,13 @@ def _plan(runner: Runner, node: Any) -> None:
     for child in sorted(node.iter_expressions(), key=lambda each: not isinstance(each, exp.With)):
         _plan(runner, child)
     if isinstance(node, exp.Select):
-        plan_select(runner, node)
+        is_planned = plan_select(runner, node)
+        if grouped := plan_grouping(runner, node):
+            return node.replace(grouped)
+        fuse_calls(runner, node, is_planned)
     elif isinstance(node, exp.CTE):
         hold_if_unstable(runner, node)
+    return node
 
 
 def _exists_as_joins(select: exp.Select) -> None:

@@ -72,8 +72,10 @@ class Steps:
             if column.table == joined_alias(self._select) and column.name in right.columns:
                 column.set("table", exp.to_identifier(_OTHER))
         kind = f"left {kind}" if kind in ("semi", "anti") else kind
-        other = self._runner.view(right, _OTHER)
-        return self._query(left, lambda query: query.join(other, on=condition, join_type=kind))
+        other = self._runner.view(narrowed(right), _OTHER)
+        return self._query(
+            narrowed(left), lambda query: query.join(other, on=condition, join_type=kind)
+        )
 
     def _geometry(
         self, frame: DataFrame, value: Any, side: str
@@ -191,7 +193,7 @@ class Steps:
             new: old for new, old in zip(names, rows.columns, strict=False) if new.lower() in needed
         }
         rows = reshaped(rows, wanted or {names[0]: rows.columns[0]})
-        return narrowed(_with_metadata(rows, relabelled))
+        return _with_metadata(rows, relabelled)
 
     def outer_by_ids(
         self,
@@ -201,7 +203,7 @@ class Steps:
     ) -> DataFrame:
         """Make an outer, semi or anti join of an inner one, whatever its conditions are."""
         ours, theirs = self.fresh_name(), self.fresh_name()
-        left, right = numbered(frames[0], ours), numbered(frames[1], theirs)
+        left, right = numbered(narrowed(frames[0]), ours), numbered(narrowed(frames[1]), theirs)
         pairs = inner([left, right], {ours, theirs}).select(ours, theirs)
         if kind in ("semi", "anti"):
             return left.join(pairs, ours, kind).drop(ours)

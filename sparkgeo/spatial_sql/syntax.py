@@ -45,6 +45,12 @@ def generates_rows(node: Any) -> bool:
     return isinstance(node, exp.Anonymous) and node.name.lower().startswith(generators)
 
 
+def is_plain_grouping(group: Any) -> bool:
+    """Return whether GROUP BY lists its keys, and makes one grouping of them."""
+    has_sets = group.find(exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
+    return not (has_sets or any(v for name, v in group.args.items() if name != "expressions"))
+
+
 def in_scope(root: Node) -> Iterator[Any]:
     """Yield a node and all below it, but not the insides of its subqueries."""
     return root.walk(prune=lambda node: node is not root and isinstance(node, exp.Query))

@@ -16,7 +16,6 @@ from sparkgeo.spatial_sql.syntax import (
     comparisons_in,
     conjuncts,
     defines_view,
-    function_of,
     without_parsing,
 )
 
@@ -36,7 +35,9 @@ def _visible_ctes(node: Any) -> Iterator[list[exp.CTE]]:
 
 
 def with_ctes(query: Any, place: Any) -> Any:
-    for ctes in filter(None, _visible_ctes(place)):
+    for ctes in _visible_ctes(place):
+        if not any(_uses(query, cte) for cte in ctes):
+            continue
         query = exp.select("*").from_(query.subquery("inner_query"))
         recursive = ctes[0].parent and ctes[0].parent.args.get("recursive")
         query.set("with_", exp.With(expressions=[cte.copy() for cte in ctes], recursive=recursive))
@@ -90,6 +91,13 @@ def _is_a_name(source: Any) -> bool:
     return isinstance(source, exp.Table) and isinstance(source.this, exp.Identifier)
 
 
+def cte_of(source: Any) -> exp.CTE | None:
+    """Return the CTE that a table in FROM names."""
+    found = (cte for ctes in _visible_ctes(source) for cte in reversed(ctes))
+    is_bare = _is_a_name(source) and not source.db
+    return next((c for c in found if is_bare and c.alias.lower() == source.name.lower()), None)
+
+
 def frame_of(runner: Runner, source: Any) -> DataFrame:
     """Return the rows of a table, CTE or subquery in FROM."""
     plain = not any(
@@ -97,13 +105,7 @@ def frame_of(runner: Runner, source: Any) -> DataFrame:
     )
     query = source.this if isinstance(source, exp.Subquery) else None
     if plain and _is_a_name(source) and not source.alias_column_names:
-        found = (
-            c
-            for ctes in _visible_ctes(source)
-            for c in reversed(ctes)
-            if c.alias.lower() == source.name.lower()
-        )
-        if (cte := None if source.db else next(found, None)) is None:
+        if (cte := cte_of(source)) is None:
             if source.name in runner.views:
                 return runner.views[source.name]
             if source.db.lower() in _FILE_FORMATS:
@@ -113,13 +115,13 @@ def frame_of(runner: Runner, source: Any) -> DataFrame:
     if (
         plain
         and not source.alias_column_names
-        and (picked := _without_sql(runner, query)) is not None
+        and (picked := without_sql(runner, query)) is not None
     ):
         return picked
     return runner.run(with_ctes(exp.select("*").from_(source.copy()), source))
 
 
-def _without_sql(runner: Runner, query: Any) -> DataFrame | None:
+def without_sql(runner: Runner, query: Any) -> DataFrame | None:
     """Return a simple SELECT as DataFrame calls, which the planner can read even over Connect."""
     clauses = {key for key, value in query.args.items() if value} if query else set()
     if not isinstance(query, exp.Select) or clauses - {"where"} != {"expressions", "from_"}:
@@ -130,9 +132,7 @@ def _without_sql(runner: Runner, query: Any) -> DataFrame | None:
             item.this.replace(stored)
     conditions = [each.copy() for each in conjuncts(query.args.get("where"))]
     nodes = [node for each in (*items, *conditions) for node in each.walk()]
-    if any(
-        isinstance(n, exp.Query | exp.Placeholder | exp.Lambda) or function_of(n) for n in nodes
-    ):
+    if any(isinstance(node, exp.Query | exp.Placeholder | exp.Lambda) for node in nodes):
         return None
     if not all(isinstance(item, exp.Alias | exp.Column | exp.Star) for item in items):
         return None
@@ -145,6 +145,6 @@ def _without_sql(runner: Runner, query: Any) -> DataFrame | None:
         if not isinstance(first := column.parts[0], exp.Star) and first.name.lower() not in known:
             return None
     for condition in conditions:
-        frame = frame.where(text_of(condition))
-    texts = list(map(text_of, items))
+        frame = frame.where(text_of(runner.spelled(condition)))
+    texts = [text_of(runner.spelled(item)) for item in items]
     return frame if texts == ["*"] else frame.selectExpr(*texts)

@@ -4,6 +4,7 @@ Spark cannot prune the output of a Python task, but it does drop a function that
 and the unread columns of a join of its own.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -36,10 +37,12 @@ from sparkgeo.stages.pipelines import launch
 _LATE_GEOMETRY_BYTES = 64
 # From this size, a broadcast row costs more to send with each match than to look up in the JVM.
 _WIDE_ROW_BYTES = 32
+# Spark takes about a second to collect and hash a million broadcast rows.
+_FEW_ROWS, _MOST_JVM_ROWS = 10_000, 3_000_000
 
 
 def fits_in_jvm(join: BroadcastJoin) -> bool:
-    return join.values_bytes <= jvm_limit(join.child.spark)
+    return join.values_bytes <= jvm_limit(join.child.spark) and join.rows.count <= _MOST_JVM_ROWS
 
 
 def rows_from_tasks(node: Relation | BroadcastJoin, types: Types) -> DataFrame:
@@ -49,7 +52,10 @@ def rows_from_tasks(node: Relation | BroadcastJoin, types: Types) -> DataFrame:
         pipeline_of(node, types),
     )
     fetched = _seldom_read(node, types, whole) if has_arrow_functions(spark) else {}
-    looked_up = {join: found for join in whole.joins if (found := _wide(node, types, join))}
+    # A lookup repays its broadcast only where each indexed row is matched many times.
+    rows_read = whole.source.rows if whole.source and whole.source.is_sized else math.inf
+    repeated = (join for join in whole.joins if join.rows.count <= max(rows_read, _FEW_ROWS))
+    looked_up = {join: found for join in repeated if (found := _wide(node, types, join))}
     late = {*fetched, *(name for found in looked_up.values() for name in found)}
     positions = [POSITION] * bool(fetched) + [join.position for join in looked_up]
     sent = {n: kind for n, kind in types.items() if n not in late}

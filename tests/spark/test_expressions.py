@@ -14,7 +14,8 @@ from pyspark.sql import functions as F
 from sparkgeo.planner.relations import relation_of
 from sparkgeo.spark.feeds import collect_arrow
 from sparkgeo.spark.session import SPARK_VERSION
-from sparkgeo.stages.pipelines import collect, frame, pipeline
+from sparkgeo.stages.collecting import collect
+from sparkgeo.stages.pipelines import frame, pipeline
 from tests.spark.support import spark_setting
 
 QUERIES = int(os.environ.get("SPARKGEO_EXAMPLES", "60")) // 3

@@ -17,7 +17,8 @@ from sparkgeo.planner.relations import relation_of
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.sources import spark_files
 from sparkgeo.spark.session import SPARK_VERSION, is_connect
-from sparkgeo.stages.pipelines import collect, is_repeatable
+from sparkgeo.stages.collecting import collect
+from sparkgeo.stages.pipelines import is_repeatable
 from tests.spark.support import points_at
 
 

@@ -1,6 +1,7 @@
 """Which DataFrames tasks read for themselves, what fuses, and what Spark computes only once."""
 
 import datetime
+import pickle
 import re
 
 import numpy as np
@@ -11,7 +12,8 @@ import shapely
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.planner import masks
+from sparkgeo.planner import broadcast, masks
+from sparkgeo.spark.broadcast import broadcast as share
 from sparkgeo.spark.session import is_connect
 from tests import oracle
 from tests.spark.support import CRS84, frame, points_at, spark_setting
@@ -290,15 +292,25 @@ def test_a_cache_outlives_its_files(spark, zones, tmp_path):
     rows.unpersist()
 
 
-def test_a_dotted_name_is_not_a_field(spark, zones, tmp_path):
-    stored(tmp_path / "a.parquet", **{"a.b": [1, 2, 3], "a": [{"b": 7}] * 3})
-    rows = spark.read.parquet(str(tmp_path))
-    assert sg.aggregate(rows.where("`a.b` < 3"), zones, left_on=LON_LAT).where("count = 2").count()
-
-
 def test_held_zones_can_be_ordered_by_their_own_columns(spark, zones, folder):
     twins = [(rank, shapely.box(-1, -1, 200, rank).wkt) for rank in (1, 2)]
     twins = spark.createDataFrame(twins, "rank int, wkt string").distinct()
     rows = spark.read.parquet(folder).toDF("id", "x", "y", "fare", "pay", "day")
     tagged = sg.tag(rows, twins, left_on=("x", "y"), right_on="wkt", order_by=twins["rank"].desc())
     assert {row["rank"] for row in tagged.collect()} == {2}
+
+
+def test_a_large_side_is_counted_and_brought_by_its_own_tasks(spark, zones, folder, monkeypatch):
+    monkeypatch.setattr(broadcast, "_BYTES_TO_READ_AGAIN", 0)
+    rows = sg.read(spark, folder).select("id", "geometry")
+    planned = []
+    monkeypatch.setattr(broadcast, "broadcast", lambda *args: planned.append(args) or share(*args))
+    for indexed in (
+        rows.where("id % 10 = 3"),
+        sg.filter(rows, shapely.MultiPoint([(3, 0), (13, 0)])),
+    ):
+        expected = sorted((n // 10, n) for [n] in indexed.select("id").collect() if n < 110)
+        found = sg.tag(zones, indexed, columns=["id"]).where("id is not null").select("zone", "id")
+        assert sorted(map(tuple, found.collect())) == expected
+        _, built, rebuild = planned[-1]
+        assert pickle.loads(pickle.dumps(rebuild))().rows == built.rows

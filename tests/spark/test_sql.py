@@ -115,11 +115,12 @@ def test_several_joins_in_ctes_and_subqueries_keep_their_names(spark):
         "WITH u AS (SELECT *, rand() r FROM t) SELECT n FROM u x WHERE {x} AND r IN (SELECT r FROM u)",
         "VALUES (7L) UNION ALL SELECT n FROM t x WHERE {x} INTERSECT SELECT y.n FROM t y WHERE {y} ORDER BY 1 DESC LIMIT 2",
         "SELECT /*+ REPARTITION(2, x.k) */ x.n -- one\n FROM t x, /* two */ t y WHERE {xy} -- three\n ORDER BY y.n LIMIT 1 OFFSET 1;",
+        "SELECT n FROM (SELECT n FROM t x WHERE {x}) UNION ALL SELECT n FROM (SELECT * FROM t) y WHERE {y}",
         "SELECT n FROM t x WHERE {x} QUALIFY row_number() OVER (ORDER BY n) > 1 ORDER BY n LIMIT 1",
     ],
 )  # fmt: skip
 def test_planning_changes_neither_the_rows_nor_the_names_that_spark_gives(spark, query):
-    if SPARK_VERSION < (4, 3) and re.search("AND EXISTS|QUALIFY|::|WITH t AS", query):
+    if SPARK_VERSION < (4, 3) and re.search("AND EXISTS|QUALIFY|::|>>>|WITH t AS", query):
         pytest.skip("older versions of Spark refuse the query")
     spark.range(5).selectExpr(
         "id n", "id % 2 k", "struct(id AS i) info", "concat('POINT (', id, ' 0)') g"

@@ -13,6 +13,7 @@ from pyspark.sql import types as T
 from sparkgeo.expr import binding
 from sparkgeo.expr.binding import UnsupportedError, columns_of, or_opaque, require
 from sparkgeo.expr.tree import Expr, Literal, only_spark
+from sparkgeo.spark.lineage import functions
 from sparkgeo.spark.lineage import labels as registry
 from sparkgeo.spark.lineage.model import (
     MOST_STEPS,
@@ -180,6 +181,11 @@ def _expr(known: dict[int, Expr], node: Any) -> Expr:
     if name == "Cast":
         value, kind = convert(node.child()), _type(node.dataType())
         return binding.cast(value if value.type == kind else _on_the_clock(node, value), kind)
+    if name == "PythonUDF":
+        require(functions.is_known(node.name()))
+        return functions.call_of(
+            node.name(), [_argument(known, a) for a in _items(node.children())]
+        )
     if name == "Hour":
         return binding.call("hour", _on_the_clock(node, convert(node.child())))
     if name == "GetStructField":
@@ -193,6 +199,14 @@ def _expr(known: dict[int, Expr], node: Any) -> Expr:
         return binding.struct([part.value for part in parts[::2]], parts[1::2])  # type: ignore[attr-defined]
     require(name in _FUNCTIONS or (name == "Like" and node.escapeChar() == "\\"))
     return binding.call(_FUNCTIONS.get(name, "like"), *map(convert, _items(node.children())))
+
+
+def _argument(known: dict[int, Expr], node: Any) -> Expr:
+    if node.nodeName() == "CreateNamedStruct":
+        if (kind := _type(node.dataType())).names == functions.TAGGED:  # type: ignore[attr-defined]
+            value = _argument(known, node.children().apply(1))
+            return functions.tagged(value, kind[1].dataType)  # type: ignore[index]
+    return _expr(known, node)
 
 
 def _on_the_clock(node: Any, value: Expr) -> Expr:

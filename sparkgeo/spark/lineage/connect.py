@@ -192,7 +192,9 @@ def _view_of_files(spark: SparkSession, view: DataFrame) -> Lineage:
     uris = [unquote(uri) for uri in view.inputFiles()]
     if uris and all(uri.endswith((".parquet", ".parq")) for uri in uris):
         folder = re.sub(r"(/[^/]*=[^/]*)*$", "", posixpath.commonprefix(uris).rpartition("/")[0])
-        for path in [folder, *uris[:1] * (len(uris) == 1)][::-1]:
+        # Plans are equal only if their paths are spelled alike.
+        places = [*uris[: len(uris) == 1], folder, f"{folder}/"]
+        for path in dict.fromkeys([*(p.removeprefix("file://") for p in places), *places]):
             if _are_same(view, spark.read.parquet(path)):
                 return _listed(ParquetFiles(view.inputFiles(), view.schema, None))
     return from_spark("a view, whose plan Spark Connect does not show")

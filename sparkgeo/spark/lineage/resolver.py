@@ -37,7 +37,7 @@ _OPERATORS: dict[Any, str] = {
     **{exp.Neg: "negative", exp.Year: "year", exp.Month: "month", exp.Hour: "hour"},
 }
 # Text that the two parsers may read differently: escapes, quotes, variables, comments and hex.
-_DOUBTFUL = re.compile(r"""[\\"$;]|''|--|/\*|\b[rRxXbBnNeE]'|\b0[xXbB]|\d_|::|\|\||&&|!(?!=)""")
+_DOUBTFUL = re.compile(r"""[\\"$;]|''|--|/\*|\b[rRxXbBnNeE]'|\b0[xXbB]|\b\d+_|::|\|\||&&|!(?!=)""")
 _OPERANDS = ("this", "expression", "expressions", "low", "high")
 
 
@@ -134,7 +134,7 @@ class Resolver:
             require(all(isinstance(each, exp.PropertyEQ) for each in node.expressions))
             values = [self._parsed(each.expression) for each in node.expressions]
             return binding.struct([each.this.name for each in node.expressions], values)
-        if type(node) is exp.Cast:
+        if isinstance(node, exp.Cast):
             return self._cast(self._parsed(node.this), _TYPES.get(node.to.sql("spark").lower()))
         operands = [node.args[key] for key in _OPERANDS if node.args.get(key)]
         flat = [each for given in operands for each in (given if type(given) is list else [given])]
