@@ -30,7 +30,7 @@ QUERIES = {
     "q1": f"""SELECT t.t_tripkey, ST_X({PICKUP}) x, ST_Y({PICKUP}) y, t.t_pickuptime, ST_Distance({PICKUP}, {TOWN}) d
         FROM trip t WHERE ST_DWithin({PICKUP}, {TOWN}, 0.45) ORDER BY d, t.t_tripkey""",
     "q2": f"""SELECT count(*) n FROM trip t
-        WHERE ST_Intersects({PICKUP}, (SELECT {ZONE} FROM zone z WHERE z.z_name = 'zone 90040' LIMIT 1))""",
+        WHERE ST_Intersects({PICKUP}, (SELECT {ZONE} FROM zone z WHERE z.z_name = 'zone 66049' LIMIT 1))""",
     "q3": f"""SELECT date_trunc('month', t.t_pickuptime) AS period, {TRIP_TOTALS}, avg(t.t_fare) fare
         FROM trip t WHERE ST_DWithin({PICKUP}, {AREA}, 0.045) GROUP BY period ORDER BY period""",
     "q4": f"""SELECT z.z_zonekey, z.z_name, count(*) n

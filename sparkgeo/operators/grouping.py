@@ -34,7 +34,7 @@ class Grouping:
         return pa.record_batch([combined.get(n, groups[n]) for n in rows.schema.names], rows.schema)
 
     def final(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        groups = np.zeros(len(rows), np.int64)
+        groups: Integers = np.zeros(len(rows), np.int64)
         for name in self.keys:
             groups = codes_of(pa.array(groups * len(rows) + codes_of(rows[name])))
         members, count = Pairs(groups, np.arange(len(rows))), int(groups.max()) + 1

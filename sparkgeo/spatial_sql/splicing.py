@@ -85,7 +85,7 @@ def _outline(
     return outline, slots
 
 
-def text_of(node: exp.Expression) -> str:
+def text_of(node: Any) -> str:
     if written := _written(node):
         outline, slots = _outline(node, lambda slot, _: slot in written.slots)
         if outline == written.outline:

@@ -35,6 +35,8 @@ from sparkgeo.stages.pipelines import launch
 
 # From this size, sending geometry that no one reads costs about what fetching it on demand does.
 _LATE_GEOMETRY_BYTES = 64
+# A point's WKB costs four times as much to fetch as to send, but few queries read it after a join.
+_MANY_ROWS = 1_000_000
 # From this size, a broadcast row costs more to send with each match than to look up in the JVM.
 _WIDE_ROW_BYTES = 32
 # Spark takes about a second to collect and hash a million broadcast rows.
@@ -99,6 +101,9 @@ def _seldom_read(node: Relation | BroadcastJoin, types: Types, whole: Pipeline) 
             isinstance(at, BroadcastJoin) and at.query.probe.geometry == n for at, n in named
         )
         large = is_geometry and scan.size([stored.name]) >= _LATE_GEOMETRY_BYTES * scan.rows
+        large |= (
+            kind == T.BinaryType() and scan.rows >= _MANY_ROWS and isinstance(node, BroadcastJoin)
+        )
         if large or (any(map(is_derived, fields)) and kind != T.LongType()):
             found[name] = stored.name
     return found
