@@ -31,7 +31,8 @@ def narrowed(df: DataFrame) -> DataFrame:
     """Have tasks run this frame's joins and functions, and send Spark only its columns."""
     relation = relation_of(df)
     planned = pipeline(relation, relation.names)
-    if not (planned.source and (planned.joins or planned.calls_functions)):
+    is_live = planned.source and planned.source.is_table  # only a join pins a table's files
+    if not (planned.source and (planned.joins or (planned.calls_functions and not is_live))):
         return df
     if any(join.stored_cells or join.is_selective for join in planned.joins):
         return df

@@ -123,7 +123,7 @@ class FunctionCall(Expr):
     @cached_property
     def key(self) -> str:
         """The same for calls that give the same values."""
-        return repr(self)
+        return repr([self, *(part.type.json() for part in self.walk())])
 
     def evaluate(self, batch: pa.RecordBatch) -> Values:
         arrays = (as_array(a.evaluate(batch), len(batch), arrow_type(a.type)) for a in self.args)

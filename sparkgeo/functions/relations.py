@@ -174,9 +174,9 @@ def ST_Area(geometry: Geometries) -> Floats:
     if whole.distinct.has_shapes:
         return shapely.area(whole.shapes)
     flat = Layer.of(whole.distinct.decoded).shapes
-    areas, mixed = np.zeros(len(flat.kind)), flat.kind == COLLECTION
+    areas, mixed = np.zeros(len(flat.kind)), np.isin(flat.kind, (NOTHING, COLLECTION))
     measure_areas(flat, areas)
-    if mixed.any():
+    if mixed[whole.picks].any():
         areas[mixed] = shapely.area(whole.distinct.shapes[mixed])
     return areas[whole.picks]
 

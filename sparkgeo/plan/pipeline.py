@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from sparkgeo.batches import Stage
@@ -50,6 +51,8 @@ class Pipeline:
     joins: tuple[BroadcastJoin, ...] = ()
     cause: str | None = None
     calls_functions: bool = False
+    # The DataFrame whose files the tasks read in Spark's place.
+    stands_for: DataFrame | None = None
 
     @property
     def source(self) -> Source | None:
@@ -128,7 +131,8 @@ def _relation(node: Relation, wanted: dict[str, Expr], conditions: tuple[Expr, .
     try:
         below = _below(node, wanted, conditions)
         if (below.source or below.joins) and not node.is_held:
-            return below
+            is_first = below.stands_for is None and below.source and below.source.spark_reads
+            return replace(below, stands_for=node.df) if is_first else below
         cause = below.cause or "a checkpoint"
     except _OnlySparkError as blocked:
         cause = blocked.args[0]

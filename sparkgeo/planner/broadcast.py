@@ -1,7 +1,6 @@
 """Preparing a broadcast join: the index is built here, on the driver."""
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -14,8 +13,7 @@ from sparkgeo.geometry.layer import Layer
 from sparkgeo.kernels.shapes import AREA, POINT
 from sparkgeo.matching.cell_table import BORDER, CELL, MATCHES, settle_cells
 from sparkgeo.matching.index import Index
-from sparkgeo.matching.indexing import IndexedRows, index_rows
-from sparkgeo.matching.search import Query
+from sparkgeo.matching.indexing import index_rows
 from sparkgeo.plan.logical import SpatialJoin
 from sparkgeo.plan.physical import BroadcastJoin, StoredCells
 from sparkgeo.plan.side import Side
@@ -29,14 +27,11 @@ from sparkgeo.planner.sizes import Size, describe_sizes
 from sparkgeo.planner.windows import meeting_any
 from sparkgeo.spark.broadcast import broadcast
 from sparkgeo.spark.driver_rows import DriverRows
-from sparkgeo.stages.collecting import source_at_hand, table_reader
 from sparkgeo.stages.late_columns import fits_in_jvm
 from sparkgeo.stages.match_lists import MATCH_LIST
-from sparkgeo.stages.pipelines import pipeline
 
 # Past these, tasks that read the files and test every row are faster than Spark's own scan.
 _MANY_ROWS, _LARGE_SHARE = 1_000_000, 0.15
-_BYTES_TO_READ_AGAIN = 64 << 20
 
 
 def plan_broadcast(
@@ -66,7 +61,7 @@ def plan_broadcast(
         built.near.oddities.report(reader.label)
     probe, skipped = without_far_rows(probe, lambda: index.layer.shapes.box, join)
     why = f"the {indexed.name} side is the cheapest that fits in memory ({describe_sizes(sizes)})"
-    shared = broadcast(spark, built, _recipe(query, indexed, built.rows, kind))
+    shared = broadcast(spark, built, partial(query.rebuild, built.rows, kind))
     types = indexed.relation.types(indexed.columns.values)
     values = built.rows.select(list(types))
     inline = DriverRows.as_inline(values)
@@ -83,20 +78,6 @@ def plan_broadcast(
         is_selective=join.is_filter and _is_selective(probe, indexed, index),
     )
     return _with_stored_cells(planned, probe, built.index)
-
-
-def _recipe(
-    query: Query, indexed: Side, rows: pa.RecordBatch, kind: int | None
-) -> Callable[[], IndexedRows]:
-    """Return what rebuilds the index on another machine, which reads a large side for itself."""
-    planned = pipeline(indexed.relation, indexed.columns.names)
-    if rows.nbytes < _BYTES_TO_READ_AGAIN or not source_at_hand(planned):
-        return partial(query.rebuild, rows, kind)
-    return partial(_read_and_index, table_reader(planned, rows.schema), query, kind)
-
-
-def _read_and_index(read: Callable[[], pa.Table], query: Query, kind: int | None) -> IndexedRows:
-    return query.prepare(index_rows(one_batch(read()), query.indexed), kind)
 
 
 def _is_selective(rows: Side, window: Side, index: Index) -> bool:

@@ -10,7 +10,7 @@ from sparkgeo.expr import binding
 from sparkgeo.expr.tree import Column, Expr, Literal, Opaque
 from sparkgeo.geometry.crs import crs_of_srid, describe, number_of, same_crs
 from sparkgeo.geometry.reader import GeometryReader
-from sparkgeo.plan.nodes import SparkRows, origin
+from sparkgeo.plan.nodes import Filter, SparkRows, descend, origin
 from sparkgeo.plan.relation import Relation
 from sparkgeo.planner.looks import computed_once, first_stored, first_values, values_seen
 from sparkgeo.schema.geometry_type import GeometryType, Located, is_spark_geometry, wkb_field
@@ -77,7 +77,10 @@ def with_crs(
         return relation, replace(geo_type, crs=crs), replace(reader, srid=number_of(crs))
     if geo_type.crs:
         return relation, geo_type, reader
-    stored = first_stored(relation, name)
+    # A filter may pick just the rows that carry one.
+    tests = (c for node in descend(relation) if isinstance(node, Filter) for c in node.conditions)
+    is_filtered = not all(str(test).startswith("the step") for test in tests)
+    stored = None if is_filtered else first_stored(relation, name)
     if stored and not replace(reader, invalid="skip").srids(stored).any():
         return relation, geo_type, reader
     if not is_repeatable(relation, [name]) and values_seen(relation, name) is None:

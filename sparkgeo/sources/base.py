@@ -53,6 +53,8 @@ class Source(abc.ABC):
     is_sized = True
     # Whether Spark has a reader of its own for these rows, or gets them from Python.
     spark_reads = False
+    # Whether Spark would list the files again at each use, where this has them pinned.
+    is_table = False
 
     @property
     @abc.abstractmethod
@@ -103,6 +105,7 @@ def map_source(
     stage: Stage,
     output: T.StructType,
     other_files: frozenset[str] = frozenset(),
+    stands_for: DataFrame | None = None,
 ) -> DataFrame:
     """Run `stage` in tasks that each read their own parts. It may hold rows of `other_files`."""
     tasks = source.split(schema.names, parallelism(spark))
@@ -113,4 +116,7 @@ def map_source(
         return stage(chain.from_iterable(map(reader, mine)))
 
     numbers = spark.range(0, len(tasks), 1, max(len(tasks), 1))
+    if stands_for is not None:
+        # Spark refuses to overwrite a table that a query reads. It looks before it drops this.
+        numbers = numbers.union(stands_for.where("false").selectExpr("0L"))
     return map_batches(made_from(numbers, source.files | other_files), read, output)

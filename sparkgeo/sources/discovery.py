@@ -65,6 +65,7 @@ def scan_of(
         geometry_bounds(agreed, footers),
         stored_values,
         frozenset(folders),
+        is_table=files.is_table,
         listed=frozenset(paths),
     )
     return scan, agreed.trusted

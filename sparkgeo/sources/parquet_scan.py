@@ -49,6 +49,7 @@ class ParquetScan(Source):
     convert: Convert
     folder_columns: frozenset[str] = frozenset()
     spark_reads: bool = True
+    is_table: bool = False
     listed: frozenset[str] = frozenset()
     kept: frozenset[RowGroup] | None = None
     masks: Mapping[ParquetFile, Integers] = field(default_factory=dict)

@@ -12,7 +12,7 @@ from sqlglot import exp
 
 from sparkgeo.api.results import narrowed
 from sparkgeo.spatial_sql.runner import Runner
-from sparkgeo.spatial_sql.scope import names_in
+from sparkgeo.spatial_sql.scope import names_of
 from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
     defines_view,
@@ -20,6 +20,7 @@ from sparkgeo.spatial_sql.syntax import (
     in_scope,
     is_plain_grouping,
     named,
+    names_its_parts,
     without_parsing,
 )
 from sparkgeo.spatial_sql.tables import cte_of, frame_of, is_recursive, without_sql
@@ -59,13 +60,13 @@ def _fused(runner: Runner, select: exp.Select) -> bool:
     has_calls = isinstance(inner, exp.Select) and any(map(_computes, inner.walk()))
     if not (calls or has_calls or (where and any(map(_computes, where.walk())))):
         return False
-    if not all(map(_needs_only_columns, nodes)):
+    if not all(map(_needs_only_columns, nodes)) or runner.is_case_sensitive:
         return False
     names = {
         text: f"sparkgeo_call{at}" for at, text in enumerate(dict.fromkeys(map(text_of, calls)))
     }
     inside = {id(node) for each in [*calls, *filter(None, [where])] for node in each.walk()}
-    needed = names_in(*(n for n in nodes if isinstance(n, exp.Column) and id(n) not in inside))
+    needed = {name for node in nodes if id(node) not in inside for name in names_of(node)}
     try:
         columns = frame_of(runner, source).columns
         items: list[Any] = [named(name) for name in columns if name.lower() in needed]
@@ -110,7 +111,9 @@ def _needs_only_columns(node: Any) -> bool:
         return isinstance(node.parent, exp.Anonymous) and node.parent.name.lower() == "count"
     is_named = isinstance(node, exp.Identifier | exp.Anonymous)
     is_odd = isinstance(node, exp.Query | exp.Lambda) or (isinstance(node, exp.Column) and node.db)
-    return not (is_odd or (is_named and node.name.lower().startswith(_ABOUT_FILES)))
+    return not (
+        is_odd or names_its_parts(node) or (is_named and node.name.lower().startswith(_ABOUT_FILES))
+    )
 
 
 def _computes(node: Any) -> bool:
@@ -144,6 +147,11 @@ def _row_calls(select: exp.Select) -> list[Any]:
         return found
     keys = [_key(select, each) for each in group.expressions] if is_plain_grouping(group) else []
     whole = {text_of(key) for key in keys if _is_row_call(key)}
+    # Spark must find each of a result's calls among the keys, however the two are spelled.
+    rest = [*select.expressions, *filter(None, map(select.args.get, ("having", "order")))]
+    others = (node for part in rest for node in part.walk(prune=_computes) if _computes(node))
+    if not all(text_of(call) in whole or _is_aggregated(call, select) for call in others):
+        whole = set()
     return [call for call in found if text_of(call) in whole or _is_aggregated(call, select)]
 
 

@@ -24,6 +24,7 @@ from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.schema.types import PLAIN_TYPES, XY_TYPE
 from sparkgeo.spark.lineage.labels import made_from
 from sparkgeo.spatial_sql.runner import Runner
+from sparkgeo.spatial_sql.scope import names_in
 from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
     defines_view,
@@ -31,6 +32,7 @@ from sparkgeo.spatial_sql.syntax import (
     is_call,
     is_plain_grouping,
     named,
+    names_its_parts,
     without_parsing,
 )
 from sparkgeo.spatial_sql.tables import is_recursive, with_ctes
@@ -38,6 +40,7 @@ from sparkgeo.stages.groups import grouped_rows
 
 _INPUTS = ("from_", "joins", "laterals", "where")
 _CLAUSES = {*_INPUTS, "expressions", "with_", "group", "having", "order", "limit"}
+_MAY_BE_KEYS = (exp.Column, exp.Func, exp.Binary)
 # The function that each aggregate applies to its group's list.
 _OF_LIST = {"ST_Union_Agg": "ST_Union", "ST_Collect_Agg": "ST_Collect"}
 
@@ -52,7 +55,7 @@ def plan_grouping(runner: Runner, select: exp.Select) -> exp.Select | None:
         return None
     if not (is_plain_grouping(group) and {"from_"} <= clauses <= _CLAUSES):
         return None
-    if defines_view(select.root()) or is_recursive(select):
+    if defines_view(select.root()) or is_recursive(select) or runner.is_case_sensitive:
         return None
     try:
         return _Grouped(runner, select).planned(group.expressions)
@@ -113,6 +116,8 @@ class _Grouped:
         ):
             return None
         keys = {text_of(key): key for key in map(self._key, group)}
+        if any(map(names_its_parts, nodes)) or self._has_doubtful_alias(keys):
+            return None
         calls = list(filter(_listed, nodes))
         values = {text_of(_listed(call)): _listed(call) for call in calls}
         items = [*keys.values(), *values.values()]
@@ -127,6 +132,22 @@ class _Grouped:
         rows = self._groups(relation, Grouping(tuple(self.keys.values()), combines))
         planned = self._over(self.runner.view(rows, "sparkgeo_groups"), names)
         return planned if self._run(planned.copy()).schema else None
+
+    def _has_doubtful_alias(self, keys: dict[str, Any]) -> bool:
+        """Return whether a name may mean a key under another spelling, or a random result."""
+        having, in_keys = self.select.args.get("having"), names_in(*keys.values())
+
+        def is_settled(node: Any) -> bool:
+            return bool(_listed(node)) or (isinstance(node, _MAY_BE_KEYS) and text_of(node) in keys)
+
+        for part in [*self.select.expressions, *filter(None, [having])]:
+            for node in part.walk(prune=is_settled):
+                if self._is_alias(node) and not is_settled(node):
+                    calls = self.aliases[node.name.lower()].find_all(exp.Anonymous)
+                    is_known = all(function_of(c) or _listed(c) or _is_a_count(c) for c in calls)
+                    if node.name.lower() in in_keys or not is_known:
+                        return True
+        return False
 
     def _are_plain(self) -> bool:
         """Arrow must tell keys apart as Spark does, and a list's members lose their metadata."""
@@ -185,7 +206,7 @@ class _Grouped:
                 return node
             if value := _listed(node):
                 return self._aggregate(node, self.lists[text_of(value)])
-            if isinstance(node, exp.Column | exp.Func | exp.Binary) and text_of(node) in self.keys:
+            if isinstance(node, _MAY_BE_KEYS) and text_of(node) in self.keys:
                 return named(self.keys[text_of(node)])
             if clause == "having" and self._is_alias(node):
                 return exp.paren(self._read(self.aliases[node.name.lower()]))

@@ -3,6 +3,7 @@
 import uuid
 import weakref
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -25,6 +26,10 @@ class Runner(Builder[Any]):
     def __init__(self, spark: SparkSession, args: Mapping[str, Any]) -> None:
         self.spark, self.args, self.has_arrow = spark, args, has_arrow_functions(spark)
         self.views: dict[str, DataFrame] = {}
+
+    @cached_property
+    def is_case_sensitive(self) -> bool:
+        return str(self.spark.conf.get("spark.sql.caseSensitive")).lower() == "true"
 
     def literal(self, value: Any) -> Any:
         if isinstance(value, bytes):

@@ -342,5 +342,14 @@ def column_name(node: Any) -> str | None:
 
 def names_in(*nodes: Node) -> set[str]:
     """Return, in lower case, every name that may be a column's."""
-    columns = (column for node in nodes for column in node.find_all(exp.Column))
-    return {part.name.lower() for column in columns for part in column.parts}
+    return {name for node in nodes for part in node.walk() for name in names_of(part)}
+
+
+def names_of(node: Any) -> list[str]:
+    """A column hides a function such as current_user, and IDENTIFIER('id') names one too."""
+    if isinstance(node, exp.Column):
+        return [part.name.lower() for part in node.parts]
+    if isinstance(node, exp.Anonymous):
+        is_name = node.name.lower() == "identifier"
+        return [n for e in node.expressions for n in e.name.lower().split(".")] if is_name else []
+    return [node.sql_name().lower()] if isinstance(node, exp.Func) else []

@@ -51,6 +51,12 @@ def is_plain_grouping(group: Any) -> bool:
     return not (has_sets or any(v for name, v in group.args.items() if name != "expressions"))
 
 
+def names_its_parts(node: Any) -> bool:
+    """Return whether a value has fields that Spark names after its arguments."""
+    is_named = isinstance(node, exp.Anonymous) and node.name.lower() in ("struct", "arrays_zip")
+    return is_named or isinstance(node, exp.Struct | exp.Tuple)
+
+
 def in_scope(root: Node) -> Iterator[Any]:
     """Yield a node and all below it, but not the insides of its subqueries."""
     return root.walk(prune=lambda node: node is not root and isinstance(node, exp.Query))

@@ -16,6 +16,7 @@ from sparkgeo.spatial_sql.syntax import (
     comparisons_in,
     conjuncts,
     defines_view,
+    is_call,
     without_parsing,
 )
 
@@ -68,6 +69,11 @@ def hold_if_unstable(runner: Runner, cte: Any) -> None:
     """Compute a CTE now if its rows could differ among the queries that planning splits off."""
     owner = cte.parent.parent
     is_split = any(map(comparisons_in, owner.find_all(exp.Where, exp.Join)))
+    is_split |= any(
+        call.name.lower() in ("array_agg", "collect_list")
+        or is_call(call, "ST_Union_Agg", "ST_Collect_Agg")
+        for call in owner.find_all(exp.Anonymous)
+    )
     if not is_split or _uses(owner, cte) < 2 or is_recursive(cte.this) or defines_view(cte.root()):
         return
     # Spark refuses a join on anything that is not deterministic.

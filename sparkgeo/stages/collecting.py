@@ -1,7 +1,7 @@
 """Bringing a side's rows to the driver, which reads them for itself where it can."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from sparkgeo.batches import Batches, Stage, regroup
+from sparkgeo.batches import Batches, regroup
 from sparkgeo.geometry.buffers import binary_array
 from sparkgeo.matching.columns import Columns
 from sparkgeo.plan.pipeline import Pipeline
 from sparkgeo.plan.relation import Relation
 from sparkgeo.schema.types import arrow_schema, spark_schema
-from sparkgeo.sources.base import Reader, Source
+from sparkgeo.sources.base import Source
 from sparkgeo.spark.feeds import collect_arrow
 from sparkgeo.spark.session import jvm_limit, parallelism
 from sparkgeo.stages.pipelines import chained, frame, launch, pipeline
@@ -29,12 +29,9 @@ _UNEVENNESS = 2
 
 
 def read_here(planned: Pipeline, parts: range) -> Batches:
-    return chained(planned.steps, _reader(planned)(parts))
-
-
-def _reader(planned: Pipeline) -> Reader:
     assert planned.source is not None
-    return planned.source.reader(arrow_schema(spark_schema(planned.types)))
+    reader = planned.source.reader(arrow_schema(spark_schema(planned.types)))
+    return chained(planned.steps, reader(parts))
 
 
 def source_at_hand(planned: Pipeline) -> Source | None:
@@ -52,39 +49,23 @@ def collect(relation: Relation, names: Sequence[str], limit: int) -> pa.Table | 
         output = spark_schema(relation.types(names))
         rows = launch(relation.spark, planned, output) if source else frame(relation, names)
         return collect_arrow(rows, schema)
-    try:
-        return table_reader(planned, schema, limit)()
-    except MemoryError:
-        return None
-
-
-def table_reader(
-    planned: Pipeline, schema: pa.Schema, limit: int | None = None
-) -> Callable[[], pa.Table]:
-    """Return what reads all of a pipeline's rows, in order, in whichever process calls it."""
-    assert planned.source is not None
-    return partial(
-        _read_table, _reader(planned), planned.source.parts, planned.steps, schema, limit
-    )
-
-
-def _read_table(
-    reader: Reader, parts: int, steps: Sequence[Stage], schema: pa.Schema, limit: int | None
-) -> pa.Table:
     size = 0
 
     def read(part: int) -> list[pa.RecordBatch]:
         nonlocal size
         batches = []
-        for batch in chained(steps, reader(range(part, part + 1))):
+        for batch in read_here(planned, range(part, part + 1)):
             size += batch.nbytes
-            if limit is not None and size > limit:
+            if size > limit:
                 raise MemoryError
             batches.append(batch)
         return batches
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return pa.Table.from_batches(chain(*pool.map(read, range(parts))), schema)
+    try:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return pa.Table.from_batches(chain(*pool.map(read, range(source.parts))), schema)
+    except MemoryError:
+        return None
 
 
 class Gathered(NamedTuple):

@@ -1,5 +1,6 @@
 """A grouping on Spark: partial groups cross the shuffle as blocks, in buckets by their keys."""
 
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -11,12 +12,13 @@ from sparkgeo.batches import Batches, bounded_batches, conform, one_batch, regro
 from sparkgeo.matching.pairs import Pairs
 from sparkgeo.operators.grouping import WEIGHT, Grouping
 from sparkgeo.partition.blocks import BlockWriter, block_schema, read_blocks
+from sparkgeo.plan.nodes import SparkRows
 from sparkgeo.plan.relation import Relation
 from sparkgeo.schema.types import arrow_schema, spark_schema
 from sparkgeo.spark.feeds import map_batches
 from sparkgeo.spark.session import parallelism
 from sparkgeo.spark.shuffle import PLACED, placed, shuffled
-from sparkgeo.stages.pipelines import run
+from sparkgeo.stages.pipelines import pipeline, run
 
 # A task holds one bucket at a time.
 _FEWEST_BUCKETS = 64
@@ -25,6 +27,9 @@ _FEWEST_BUCKETS = 64
 def grouped_rows(relation: Relation, grouping: Grouping) -> DataFrame:
     """Return a row for each group: its keys, a list for each value, and WEIGHT."""
     names, spark = [*grouping.keys, *grouping.values], relation.spark
+    planned = pipeline(relation, names)
+    if planned.source and planned.source.is_table and not planned.joins:
+        relation = replace(relation, child=SparkRows("a table, which may yet gain rows"))
     asked = str(spark.conf.get("spark.sql.shuffle.partitions"))
     tasks = max(int(asked) if asked.isdigit() else 0, parallelism(spark)) if grouping.keys else 1
     buckets = tasks * -(-_FEWEST_BUCKETS // tasks)

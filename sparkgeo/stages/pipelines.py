@@ -46,7 +46,7 @@ def launch(spark: SparkSession, planned: Pipeline, output: T.StructType) -> Data
     schema, stage = arrow_schema(spark_schema(planned.types)), partial(chained, planned.steps)
     indexed = frozenset().union(*(join.indexed_files for join in planned.joins))
     if isinstance(planned.feed, Source):
-        return map_source(spark, planned.feed, schema, stage, output, indexed)
+        return map_source(spark, planned.feed, schema, stage, output, indexed, planned.stands_for)
     rows = made_from(frame(planned.feed, schema.names, planned.conditions), indexed)
     return map_batches(rows, lambda batches: stage(conform(b, schema) for b in batches), output)
 

@@ -1,12 +1,14 @@
 """Functions and groupings that run in the tasks that read the files."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import shapely
+from pyspark.errors import AnalysisException
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
@@ -63,27 +65,48 @@ def test_sql_functions_share_the_scan_and_see_no_filtered_row(spark, capsys, que
 
 
 @pytest.mark.parametrize(
-    ("query", "expected"),
+    "query",
     [
-        ("SELECT ST_Area(g), count(*) FROM lots WHERE id = 2 GROUP BY g", [(3, 1)]),
-        ("SELECT x + 1 x2, ST_X(ST_Point(x2, 0)) FROM lots WHERE id = 2", None),
-        ("SELECT ST_Area(g), _metadata.file_name FROM lots WHERE id = 2", None),
-        ("SELECT a FROM (SELECT id, ST_Area(g) a FROM lots) WHERE id = 2", [(3,)]),
-        ("SELECT ST_Area(g) FROM lots WHERE id IN (SELECT 2)", [(3,)]),
+        "SELECT ST_Area(g), count(*) FROM few GROUP BY g",
+        "SELECT x + 1 x2, ST_X(ST_Point(x2, 0)) FROM lots WHERE id = 2",
+        "SELECT ST_Area(g), _metadata.file_name FROM lots WHERE id = 2",
+        "SELECT a FROM (SELECT id, ST_Area(g) a FROM lots) WHERE id = 2",
+        "SELECT ST_Area(g) FROM lots WHERE id IN (SELECT 2)",
+        "SELECT st_area(few.g), count(*) FROM few GROUP BY ST_Area(g)",
+        "SELECT ST_Area(g) a, count(*) FROM few GROUP BY 1 ORDER BY ST_Area(few.g)",
+        "SELECT to_json(struct(id, ST_Area(g))) FROM few",
+        "SELECT current_user, IDENTIFIER('id'), ST_Area(g) FROM few",
+        "SELECT to_json(struct(city, count(*))), {0} FROM few GROUP BY city",
+        "SELECT coalesce(few.city, '-') city, {0} FROM few GROUP BY few.city HAVING city IS NULL",
+        "SELECT count(*) id, {0} FROM few GROUP BY few.id HAVING id > 1",
+        "SELECT upper(few.city) city, city AS was, {0} FROM few GROUP BY few.city",
+        "SELECT max(r) < 0.5 FROM (SELECT rand(1) r, {0} FROM feet GROUP BY id HAVING r < 0.5)",
+        "WITH s AS (SELECT uuid() u, g FROM few), a AS (SELECT u, {0} FROM s GROUP BY u) SELECT count(*) FROM a JOIN s USING (u)",
     ],
 )
-def test_what_cannot_share_the_scan_keeps_its_meaning(spark, query, expected):
-    if expected:
-        assert list(map(tuple, sg.sql(spark, query).collect())) == expected
-        return
+def test_a_query_keeps_the_meaning_that_it_has_in_spark(spark, lots, query):
+    lots.where("id < 6").withColumn("current_user", lots.city).createOrReplaceTempView("few")
     sg.register(spark, "plain_")
+    query = query.format("ST_Area(ST_Union(array_agg(g))) united")
     try:
-        plain = spark.sql(query.replace("ST_", "plain_ST_")).collect()
-    except Exception:
+        plain = spark.sql(re.sub("(?i)st_", "plain_ST_", query)).collect()
+    except AnalysisException:
         with pytest.raises(sg.InputError, match="Spark refused"):
             sg.sql(spark, query).collect()
     else:
-        assert list(map(tuple, sg.sql(spark, query).collect())) == list(map(tuple, plain))
+        found = sg.sql(spark, query).collect()
+        assert Counter(map(tuple, found)) == Counter(map(tuple, plain))
+
+
+def test_a_result_follows_its_catalog_table(spark, tmp_path):
+    spark.sql(f"CREATE TABLE growing (x double) USING parquet LOCATION '{tmp_path}'")
+    spark.sql("INSERT INTO growing VALUES (1)")
+    for name, value in (("summed", "sum(ST_X({}))"), ("listed", "ST_XMax(ST_Collect_Agg({}))")):
+        query = f"SELECT {value.format('ST_Point(x, 0)')} AS x FROM growing"
+        sg.sql(spark, query).createOrReplaceTempView(name)
+    spark.sql("INSERT INTO growing VALUES (2)")
+    assert [spark.table(name).first().x for name in ("summed", "listed")] == [3, 2]
+    spark.sql("DROP TABLE growing")
 
 
 def test_a_function_s_result_is_joined_in_the_same_pass(spark, lots, capsys):

@@ -1,7 +1,6 @@
 """Which DataFrames tasks read for themselves, what fuses, and what Spark computes only once."""
 
 import datetime
-import pickle
 import re
 
 import numpy as np
@@ -9,11 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import shapely
+from pyspark.errors import AnalysisException
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from sparkgeo.planner import broadcast, masks
-from sparkgeo.spark.broadcast import broadcast as share
+from sparkgeo.planner import masks
 from sparkgeo.spark.session import is_connect
 from tests import oracle
 from tests.spark.support import CRS84, frame, points_at, spark_setting
@@ -300,17 +299,22 @@ def test_held_zones_can_be_ordered_by_their_own_columns(spark, zones, folder):
     assert {row["rank"] for row in tagged.collect()} == {2}
 
 
-def test_a_large_side_is_counted_and_brought_by_its_own_tasks(spark, zones, folder, monkeypatch):
-    monkeypatch.setattr(broadcast, "_BYTES_TO_READ_AGAIN", 0)
+def test_a_side_that_tasks_filter_is_counted_and_brought_by_them(spark, zones, folder):
     rows = sg.read(spark, folder).select("id", "geometry")
-    planned = []
-    monkeypatch.setattr(broadcast, "broadcast", lambda *args: planned.append(args) or share(*args))
-    for indexed in (
-        rows.where("id % 10 = 3"),
-        sg.filter(rows, shapely.MultiPoint([(3, 0), (13, 0)])),
-    ):
-        expected = sorted((n // 10, n) for [n] in indexed.select("id").collect() if n < 110)
-        found = sg.tag(zones, indexed, columns=["id"]).where("id is not null").select("zone", "id")
-        assert sorted(map(tuple, found.collect())) == expected
-        _, built, rebuild = planned[-1]
-        assert pickle.loads(pickle.dumps(rebuild))().rows == built.rows
+    indexed = sg.filter(rows, shapely.MultiPoint([(3, 0), (13, 0)]))
+    found = sg.tag(zones, indexed, columns=["id"]).where("id is not null").select("zone", "id")
+    assert sorted(map(tuple, found.collect())) == [(0, 3), (1, 13)]
+
+
+def test_spark_still_refuses_to_overwrite_a_table_that_tasks_read(spark, zones, tmp_path):
+    stored(tmp_path / "a.parquet")
+    spark.sql(f"CREATE TABLE read_and_written USING parquet LOCATION '{tmp_path}'")
+    for rows in (spark.table("read_and_written"), spark.read.parquet(str(tmp_path))):
+        kept = sg.join(rows, zones, left_on=LON_LAT, how="semi")
+        with pytest.raises(AnalysisException, match="(?i)overwrite"):
+            kept.write.insertInto("read_and_written", overwrite=True)
+    with pytest.raises(sg.InputError, match="(?i)overwrite"):
+        query = f"SELECT id, ST_X(ST_Point(lon, 0)), lat FROM parquet.`{tmp_path}`"
+        sg.sql(spark, f"INSERT OVERWRITE read_and_written {query}")
+    assert spark.table("read_and_written").count() == 3
+    spark.sql("DROP TABLE read_and_written")

@@ -159,6 +159,7 @@ def _files(df: DataFrame, plan: Any) -> Lineage:
         _schema(plan),
         list(relation.partitionSchema().fieldNames()),
         None if table else index.sizeInBytes(),
+        is_table=bool(table),
     )
     if table and (unusual := unusual_table(df, table.identifier().quotedString(), files)):
         return from_spark(unusual)

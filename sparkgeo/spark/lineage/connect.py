@@ -184,7 +184,7 @@ def _named(frame: DataFrame, table: Any) -> Lineage:
     if about.get("Provider", "").lower() != "parquet" or about.get("Storage Properties"):
         return from_spark(f"the table {name}")
     folders = [column.name for column in spark.catalog.listColumns(name) if column.isPartition]
-    files = ParquetFiles(frame.inputFiles(), frame.schema, folders)
+    files = ParquetFiles(frame.inputFiles(), frame.schema, folders, is_table=True)
     return from_spark(odd) if (odd := unusual_table(frame, name, files)) else _listed(files)
 
 

@@ -42,6 +42,7 @@ class ParquetFiles(NamedTuple):
     schema: T.StructType
     folders: Sequence[str] | None
     size: int | None = None
+    is_table: bool = False
 
 
 class Lineage(NamedTuple):
