@@ -167,8 +167,12 @@ class _Select:
         return self._filtered(reshaped(frame, kept or first), conditions)
 
     def _filtered(self, frame: DataFrame, conditions: list[Node]) -> DataFrame:
-        rest = []
-        for condition in conditions if not defines_view(self.select.root()) else []:
+        if defines_view(self.select.root()):
+            return frame
+        # Plain conditions go first, so that a row which they drop is never parsed.
+        plain = [each for each in conditions if not any(map(function_of, each.walk()))]
+        frame, rest = self.steps.where(frame, plain), []
+        for condition in (each for each in conditions if not any(each is p for p in plain)):
             if (spatial := _as_filter(condition)) and not spatial.whole:
                 # Both our filter and Spark's will need their values.
                 for query in [n for n in in_scope(condition) if isinstance(n, exp.Subquery)]:

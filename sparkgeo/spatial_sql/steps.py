@@ -26,6 +26,7 @@ from sparkgeo.schema.types import quoted
 from sparkgeo.spatial_sql.conditions import Spatial
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import column_name, joined_alias
+from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import Node, all_of, is_call, without_parsing
 from sparkgeo.spatial_sql.tables import reshaped, with_ctes
 
@@ -49,11 +50,16 @@ class Steps:
         return self._runner.constant(node, lambda query: with_ctes(query, self._select))
 
     def where(self, frame: DataFrame, conditions: list[Node]) -> DataFrame:
-        return (
-            self._query(frame, lambda query: query.where(all_of(conditions)))
-            if conditions
-            else frame
-        )
+        if not conditions:
+            return frame
+        condition, alias = all_of(conditions), joined_alias(self._select)
+        if condition.find(exp.Query, exp.Placeholder, exp.Lambda):
+            return self._query(frame, lambda query: query.where(condition))
+        # The planner can read this filter even over Spark Connect, which does not show a query.
+        for column in condition.find_all(exp.Column):
+            if column.table == alias:
+                column.set("table", None)
+        return frame.where(text_of(self._runner.spelled(condition)))
 
     def adding(
         self, frame: DataFrame, value: Node, name: str | None = None
