@@ -8,6 +8,7 @@ from typing import ClassVar
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
+from sparkgeo.arrays import Integers
 from sparkgeo.expr.tree import Expr, references
 from sparkgeo.kernels.box_tree import BoxTree
 from sparkgeo.matching.indexing import IndexedRows
@@ -82,6 +83,8 @@ class BroadcastJoin(PhysicalJoin):
     index: BroadcastValue[IndexedRows]
     rows: DriverRows
     values_bytes: int
+    # Of the indexed rows, unless they are points.
+    vertex_counts: Integers
     # Spark does not see the indexed side being read, and an overwrite must know.
     indexed_files: frozenset[str]
     stored_cells: StoredCells | None = None

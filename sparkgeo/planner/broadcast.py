@@ -4,13 +4,14 @@ import os
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import types as T
 
 from sparkgeo.batches import one_batch
 from sparkgeo.geometry.crs import same_crs
 from sparkgeo.geometry.layer import Layer
-from sparkgeo.kernels.shapes import AREA, POINT
+from sparkgeo.kernels.shapes import AREA, POINT, vertex_counts
 from sparkgeo.matching.cell_table import BORDER, CELL, MATCHES, settle_cells
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.indexing import index_rows
@@ -74,6 +75,7 @@ def plan_broadcast(
         shared,
         DriverRows(spark, lambda: shared.open().rows, len(values), types, inline),
         values.nbytes,
+        np.ones(1, np.int64) if only_points else vertex_counts(index.layer.shapes),
         files_read(indexed.relation),
         is_selective=join.is_filter and _is_selective(probe, indexed, index),
     )

@@ -2,7 +2,6 @@
 
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from sparkgeo.kernels.shapes import vertex_counts
 from sparkgeo.operators.profile import OVERSIZED_VERTICES, TASK_PROFILE, profile_task
 from sparkgeo.plan.physical import BroadcastJoin, PhysicalJoin
 from sparkgeo.plan.profile import Profile
@@ -13,8 +12,7 @@ def profile_join(join: PhysicalJoin) -> Profile:
     counted = run_join(join, profile_task, from_arrow_schema(TASK_PROFILE))
     tasks = [row.asDict() for row in counted.collect()]
     # Tasks count the rows whose home they are, and broadcast rows are at home on the driver.
-    layer = join.index.open().index.layer if isinstance(join, BroadcastJoin) else None
-    on_driver = vertex_counts(layer.shapes).tolist() if layer else []
+    on_driver = join.vertex_counts.tolist() if isinstance(join, BroadcastJoin) else []
     oversized = sum(task["oversized"] for task in tasks) + sum(
         n >= OVERSIZED_VERTICES for n in on_driver
     )
