@@ -14,8 +14,9 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 PREFIX = "sparkgeo_result_"
-# A view, or a filtered copy, may outlive the Python object. These many are kept for them.
-_REMEMBERED = 64
+# A view, or a filtered copy, may outlive the Python object. So many are kept for them,
+# and fewer of those that keep a broadcast's file on disk.
+_REMEMBERED, _REMEMBERED_JOINS = 64, 8
 # A list of files weighs little, and an overwrite relies on it.
 _REMEMBERED_FILE_LISTS = 10_000
 
@@ -28,6 +29,7 @@ class Labelled:
     frame: DataFrame
     node: Any
     names: list[str]
+    has_index: bool
 
 
 _alive: "weakref.WeakValueDictionary[str, Labelled]" = weakref.WeakValueDictionary()
@@ -37,9 +39,13 @@ _lock = threading.Lock()
 
 
 def labelled(
-    df: DataFrame, node: Any, names: list[str], files: frozenset[str] = frozenset()
+    df: DataFrame,
+    node: Any,
+    names: list[str],
+    files: frozenset[str] = frozenset(),
+    has_index: bool = False,
 ) -> DataFrame:
-    entry = Labelled(_new_label(files), df, node, names)
+    entry = Labelled(_new_label(files), df, node, names, has_index)
     result = df.alias(entry.label)
     vars(result)["_sparkgeo_label"] = _alive[entry.label] = entry
     look_up(entry.label)
@@ -72,6 +78,8 @@ def look_up(label: str) -> Labelled | None:
             _recent.move_to_end(label)
             if len(_recent) > _REMEMBERED:
                 _recent.popitem(last=False)
+            for old in [key for key, e in _recent.items() if e.has_index][:-_REMEMBERED_JOINS]:
+                del _recent[old]
         return entry
 
 
