@@ -19,7 +19,7 @@ def result_of(join: SpatialJoin, fields: Fields) -> DataFrame:
     planned = plan_join(join)
     result = restore(joined_rows(planned), fields)
     if isinstance(planned, BroadcastJoin) and not planned.kept.indexed:
-        return labelled(result, planned, list(fields), files_under(planned), has_index=True)
+        return labelled(result, planned, list(fields), files_under(planned), has_broadcast=True)
     return with_origins(result, planned)
 
 
@@ -37,4 +37,4 @@ def narrowed(df: DataFrame) -> DataFrame:
     if any(join.stored_cells or join.is_selective for join in planned.joins):
         return df
     rows = restore(rows_from_tasks(relation, relation.types(relation.names)), relation.fields)
-    return labelled(rows, relation, relation.names, has_index=bool(planned.joins))
+    return labelled(rows, relation, relation.names, has_broadcast=bool(planned.joins))

@@ -12,6 +12,7 @@ from sparkgeo.schema.types import Fields
 from sparkgeo.sources.base import Trusted
 from sparkgeo.sources.discovery import scan_of
 from sparkgeo.sources.opened import Opened
+from sparkgeo.sources.tables import DriverTable
 from sparkgeo.spark.lineage import files_in, lineage_of
 from sparkgeo.spark.lineage.labels import labelled
 from sparkgeo.spark.lineage.model import ParquetFiles
@@ -53,7 +54,8 @@ def with_label(opened: Opened) -> DataFrame:
     """Return an opened DataFrame by which later calls know its source."""
     df, source = opened.df, opened.source
     if source is not None:
-        return labelled(df, Vouch(Scan(source), opened.trusted), df.columns, source.files)
+        node = Vouch(Scan(source), opened.trusted)
+        return labelled(df, node, df.columns, source.files, isinstance(source, DriverTable))
     return vouched(df, opened.trusted)
 
 

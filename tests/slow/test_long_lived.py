@@ -62,7 +62,7 @@ def test_files_of_dropped_joins_go_and_a_swept_folder_is_made_again(tmp_path):
         print(sources, cached, kept, tagged(spark).count())
     """
     sources, cached, *counts = map(int, printed(tmp_path, script))
-    assert 0 < sources < 12  # of 21, the first and the last nine stay
+    assert 0 < sources < 14  # of 42, those of the first join and of the last few stay
     assert 0 < cached <= 64
     assert counts == [100, 100]
 

@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame
 PREFIX = "sparkgeo_result_"
 # A view, or a filtered copy, may outlive the Python object. So many are kept for them,
 # and fewer of those that keep a broadcast's file on disk.
-_REMEMBERED, _REMEMBERED_JOINS = 64, 8
+_REMEMBERED, _REMEMBERED_BROADCASTS = 64, 8
 # A list of files weighs little, and an overwrite relies on it.
 _REMEMBERED_FILE_LISTS = 10_000
 
@@ -29,7 +29,7 @@ class Labelled:
     frame: DataFrame
     node: Any
     names: list[str]
-    has_index: bool
+    has_broadcast: bool
 
 
 _alive: "weakref.WeakValueDictionary[str, Labelled]" = weakref.WeakValueDictionary()
@@ -43,9 +43,9 @@ def labelled(
     node: Any,
     names: list[str],
     files: frozenset[str] = frozenset(),
-    has_index: bool = False,
+    has_broadcast: bool = False,
 ) -> DataFrame:
-    entry = Labelled(_new_label(files), df, node, names, has_index)
+    entry = Labelled(_new_label(files), df, node, names, has_broadcast)
     result = df.alias(entry.label)
     vars(result)["_sparkgeo_label"] = _alive[entry.label] = entry
     look_up(entry.label)
@@ -78,7 +78,9 @@ def look_up(label: str) -> Labelled | None:
             _recent.move_to_end(label)
             if len(_recent) > _REMEMBERED:
                 _recent.popitem(last=False)
-            for old in [key for key, e in _recent.items() if e.has_index][:-_REMEMBERED_JOINS]:
+            for old in [key for key, e in _recent.items() if e.has_broadcast][
+                :-_REMEMBERED_BROADCASTS
+            ]:
                 del _recent[old]
         return entry
 
