@@ -3,7 +3,8 @@
 from pyspark.sql import DataFrame
 
 from sparkgeo.plan.logical import SpatialJoin
-from sparkgeo.plan.physical import BroadcastJoin, PhysicalJoin, files_under
+from sparkgeo.plan.nodes import Node
+from sparkgeo.plan.physical import BroadcastJoin, PhysicalJoin, files_under, joins_in
 from sparkgeo.planner.relations import relation_of
 from sparkgeo.planner.strategy import plan_join
 from sparkgeo.schema.types import Fields
@@ -19,7 +20,7 @@ def result_of(join: SpatialJoin, fields: Fields) -> DataFrame:
     planned = plan_join(join)
     result = restore(joined_rows(planned), fields)
     if isinstance(planned, BroadcastJoin) and not planned.kept.indexed:
-        return labelled(result, planned, list(fields), files_under(planned), has_broadcast=True)
+        return labelled(result, planned, list(fields), files_under(planned), _takes_disk(planned))
     return with_origins(result, planned)
 
 
@@ -37,4 +38,8 @@ def narrowed(df: DataFrame) -> DataFrame:
     if any(join.stored_cells or join.is_selective for join in planned.joins):
         return df
     rows = restore(rows_from_tasks(relation, relation.types(relation.names)), relation.fields)
-    return labelled(rows, relation, relation.names, has_broadcast=bool(planned.joins))
+    return labelled(rows, relation, relation.names, takes_disk=_takes_disk(relation))
+
+
+def _takes_disk(node: Node) -> bool:
+    return any(join.index.takes_disk for join in joins_in(node))

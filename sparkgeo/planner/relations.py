@@ -13,6 +13,7 @@ from sparkgeo.sources.base import Trusted
 from sparkgeo.sources.discovery import scan_of
 from sparkgeo.sources.opened import Opened
 from sparkgeo.sources.tables import DriverTable
+from sparkgeo.spark.broadcast import INLINE_BYTES
 from sparkgeo.spark.lineage import files_in, lineage_of
 from sparkgeo.spark.lineage.labels import labelled
 from sparkgeo.spark.lineage.model import ParquetFiles
@@ -55,7 +56,8 @@ def with_label(opened: Opened) -> DataFrame:
     df, source = opened.df, opened.source
     if source is not None:
         node = Vouch(Scan(source), opened.trusted)
-        return labelled(df, node, df.columns, source.files, isinstance(source, DriverTable))
+        takes_disk = isinstance(source, DriverTable) and source.table.nbytes > INLINE_BYTES
+        return labelled(df, node, df.columns, source.files, takes_disk)
     return vouched(df, opened.trusted)
 
 

@@ -27,7 +27,7 @@ from sparkgeo.spark.session import is_connect, runs_here
 Content = TypeVar("Content")
 
 # Smaller things ride in the task's closure; Spark warns about closures from 1 MB.
-_INLINE_BYTES = 256 << 10
+INLINE_BYTES = 256 << 10
 _CACHE_FOLDER = "sparkgeo-cache"
 
 _sent: "weakref.WeakKeyDictionary[SparkSession, set[str]]" = weakref.WeakKeyDictionary()
@@ -45,6 +45,11 @@ class BroadcastValue(Generic[Content]):
     name: str | None = None
     # The driver's cache, if tasks can see it.
     cache: MappedCache | None = None
+
+    @property
+    def takes_disk(self) -> bool:
+        """Whether Spark keeps a file for it, for as long as anything refers to it."""
+        return not isinstance(self.body, bytes)
 
     def open(self) -> Content:
         """Return the content. Its arrays are mapped, so an executor's workers share one copy."""
@@ -68,14 +73,14 @@ def broadcast(
 ) -> BroadcastValue[Content]:
     """`rebuild` makes the same content from less. It must pickle, as a `partial` does."""
     packed = Packed(content)
-    if packed.size <= _INLINE_BYTES:
+    if packed.size <= INLINE_BYTES:
         return BroadcastValue(_as_bytes(packed))
     name, cache = uuid.uuid4().hex, None
     if runs_here(spark):
         cache = MappedCache(Path(_spark_files().getRootDirectory(), _CACHE_FOLDER))
         cache.put(name, packed)
     rebuild = rebuild or partial(_itself, content)
-    if (small := Packed(rebuild)).size <= _INLINE_BYTES:
+    if (small := Packed(rebuild)).size <= INLINE_BYTES:
         return BroadcastValue(_as_bytes(small), name, cache)
     return BroadcastValue(
         (_artifact if is_connect(spark) else broadcast_variable)(spark, rebuild), name, cache

@@ -29,7 +29,7 @@ class Labelled:
     frame: DataFrame
     node: Any
     names: list[str]
-    has_broadcast: bool
+    takes_disk: bool
 
 
 _alive: "weakref.WeakValueDictionary[str, Labelled]" = weakref.WeakValueDictionary()
@@ -43,9 +43,9 @@ def labelled(
     node: Any,
     names: list[str],
     files: frozenset[str] = frozenset(),
-    has_broadcast: bool = False,
+    takes_disk: bool = False,
 ) -> DataFrame:
-    entry = Labelled(_new_label(files), df, node, names, has_broadcast)
+    entry = Labelled(_new_label(files), df, node, names, takes_disk)
     result = df.alias(entry.label)
     vars(result)["_sparkgeo_label"] = _alive[entry.label] = entry
     look_up(entry.label)
@@ -78,7 +78,7 @@ def look_up(label: str) -> Labelled | None:
             _recent.move_to_end(label)
             if len(_recent) > _REMEMBERED:
                 _recent.popitem(last=False)
-            for old in [key for key, e in _recent.items() if e.has_broadcast][
+            for old in [key for key, e in _recent.items() if e.takes_disk][
                 :-_REMEMBERED_BROADCASTS
             ]:
                 del _recent[old]
