@@ -186,11 +186,8 @@ def _finished(made: Pipeline, wanted: dict[str, Expr], conditions: tuple[Expr, .
     turns = [tuple(each for each in conditions if not calls_in([each])), *calling]
     for at, turn in enumerate(turns):
         later = [*wanted.values(), *chain(*turns[at + 1 :])]
-        made = (
-            made.then(FilterRows(turn, tuple(references(later) or references(turn))))
-            if turn
-            else made
-        )
+        if turn:
+            made = made.then(FilterRows(turn, tuple(references(later) or references(turn))))
     return _projected(replace(made, calls_functions=made.calls_functions or bool(calling)), wanted)
 
 

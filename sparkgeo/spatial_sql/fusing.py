@@ -15,6 +15,7 @@ from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import names_of
 from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
+    clauses_of,
     defines_view,
     function_of,
     in_scope,
@@ -62,16 +63,14 @@ def _fused(runner: Runner, select: exp.Select) -> bool:
         return False
     if not all(map(_needs_only_columns, nodes)) or runner.is_case_sensitive:
         return False
-    names = {
-        text: f"sparkgeo_call{at}" for at, text in enumerate(dict.fromkeys(map(text_of, calls)))
-    }
+    distinct = {text_of(call): call for call in calls}
+    names = {text: f"sparkgeo_call{at}" for at, text in enumerate(distinct)}
     inside = {id(node) for each in [*calls, *filter(None, [where])] for node in each.walk()}
     needed = {name for node in nodes if id(node) not in inside for name in names_of(node)}
     try:
         columns = frame_of(runner, source).columns
         items: list[Any] = [named(name) for name in columns if name.lower() in needed]
-        first = {text_of(call): call for call in calls}
-        items += [exp.alias_(first[text].copy(), name) for text, name in names.items()]
+        items += [exp.alias_(distinct[text].copy(), name) for text, name in names.items()]
         if not items or len(set(map(str.lower, columns))) < len(columns):
             return False
         query = exp.Select(expressions=items, from_=select.args["from_"].copy())
@@ -92,7 +91,7 @@ def _fused(runner: Runner, select: exp.Select) -> bool:
 
 def _reads_every_row(select: exp.Select) -> bool:
     """Spark would push an outer query's filters, or a bare LIMIT, below any other's functions."""
-    clauses = {key for key, value in select.args.items() if value}
+    clauses = clauses_of(select)
     clauses -= set() if "order" in clauses else {"distinct"}
     if not {"from_"} <= clauses <= _CLAUSES or defines_view(select.root()) or is_recursive(select):
         return False

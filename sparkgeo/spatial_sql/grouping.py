@@ -27,8 +27,10 @@ from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import names_in
 from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
+    clauses_of,
     defines_view,
     function_of,
+    gathers,
     is_call,
     is_plain_grouping,
     named,
@@ -47,13 +49,10 @@ _OF_LIST = {"ST_Union_Agg": "ST_Union", "ST_Collect_Agg": "ST_Collect"}
 
 def plan_grouping(runner: Runner, select: exp.Select) -> exp.Select | None:
     """Return a SELECT of the same rows, if this one's grouping is for our tasks to do."""
-    clauses, group = (
-        {k for k, v in select.args.items() if v},
-        select.args.get("group") or exp.Group(),
-    )
+    group = select.args.get("group") or exp.Group()
     if not any(_listed(node) for item in select.expressions for node in item.walk()):
         return None
-    if not (is_plain_grouping(group) and {"from_"} <= clauses <= _CLAUSES):
+    if not (is_plain_grouping(group) and {"from_"} <= clauses_of(select) <= _CLAUSES):
         return None
     if defines_view(select.root()) or is_recursive(select) or runner.is_case_sensitive:
         return None
@@ -65,8 +64,7 @@ def plan_grouping(runner: Runner, select: exp.Select) -> exp.Select | None:
 
 def _listed(node: Any) -> Any:
     """Return the geometry that an aggregate gathers into a list."""
-    is_list = isinstance(node, exp.Anonymous) and node.name.lower() in ("array_agg", "collect_list")
-    if not (is_call(node, *_OF_LIST) or (is_list and function_of(node.parent))):
+    if not (gathers(node) and (function_of(node) or function_of(node.parent))):
         return None
     [value, *others] = node.expressions or [None]
     is_odd = others or isinstance(value, exp.Distinct | exp.Order)

@@ -23,6 +23,7 @@ from sparkgeo.spatial_sql.syntax import (
     MENTIONS_OURS,
     Node,
     all_of,
+    clauses_of,
     comparisons_in,
     conjuncts,
     function_of,
@@ -103,7 +104,7 @@ def _exists_as_joins(select: exp.Select) -> None:
     for condition in conditions:
         test = condition.this.unnest() if isinstance(condition, exp.Not) else condition
         inner = test.this.unnest() if isinstance(test, exp.Exists) else None
-        simple = inner and {key for key, v in inner.args.items() if v} == {
+        simple = inner and clauses_of(inner) == {
             "expressions",
             "from_",
             "where",

@@ -45,6 +45,16 @@ def generates_rows(node: Any) -> bool:
     return isinstance(node, exp.Anonymous) and node.name.lower().startswith(generators)
 
 
+def clauses_of(query: Any) -> set[str]:
+    return {key for key, value in query.args.items() if value}
+
+
+def gathers(node: Any) -> bool:
+    """Return whether this is an aggregate that keeps all of its group's values."""
+    is_list = isinstance(node, exp.Anonymous) and node.name.lower() in ("array_agg", "collect_list")
+    return is_list or is_call(node, "ST_Union_Agg", "ST_Collect_Agg")
+
+
 def is_plain_grouping(group: Any) -> bool:
     """Return whether GROUP BY lists its keys, and makes one grouping of them."""
     has_sets = group.find(exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)

@@ -13,10 +13,11 @@ from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
     Node,
+    clauses_of,
     comparisons_in,
     conjuncts,
     defines_view,
-    is_call,
+    gathers,
     without_parsing,
 )
 
@@ -69,11 +70,7 @@ def hold_if_unstable(runner: Runner, cte: Any) -> None:
     """Compute a CTE now if its rows could differ among the queries that planning splits off."""
     owner = cte.parent.parent
     is_split = any(map(comparisons_in, owner.find_all(exp.Where, exp.Join)))
-    is_split |= any(
-        call.name.lower() in ("array_agg", "collect_list")
-        or is_call(call, "ST_Union_Agg", "ST_Collect_Agg")
-        for call in owner.find_all(exp.Anonymous)
-    )
+    is_split |= any(map(gathers, owner.find_all(exp.Anonymous)))
     if not is_split or _uses(owner, cte) < 2 or is_recursive(cte.this) or defines_view(cte.root()):
         return
     # Spark refuses a join on anything that is not deterministic.
@@ -129,7 +126,7 @@ def frame_of(runner: Runner, source: Any) -> DataFrame:
 
 def without_sql(runner: Runner, query: Any) -> DataFrame | None:
     """Return a simple SELECT as DataFrame calls, which the planner can read even over Connect."""
-    clauses = {key for key, value in query.args.items() if value} if query else set()
+    clauses = clauses_of(query) if query else set()
     if not isinstance(query, exp.Select) or clauses - {"where"} != {"expressions", "from_"}:
         return None
     items = [each.copy() for each in query.expressions]
