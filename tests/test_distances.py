@@ -266,3 +266,28 @@ def test_a_row_s_own_distance_must_be_one(value):
     point = [shapely.Point(0, 0)]
     with pytest.raises(InputError, match="cannot be negative, NaN"):
         matches(point, point, "dwithin", radii=([value], None), distance="own", unit="crs")
+
+
+def around_the_antimeridian(random, count):
+    x = random.choice([-180, 180], count) + random.uniform(-3, 3, count).round(2)
+    points = shapely.points(x, random.uniform(0, 3, count).round(2))
+    return points if random.random() < 0.5 else shapely.buffer(points, 0.304, quad_segs=1)
+
+
+def distances_as_written_or_on_the_map(left, right):
+    def copies(shapes):
+        laps = [shapely.transform(shapes, lambda xy, n=n: np.add(xy, [360 * n, 0])) for n in (-1, 0, 1)]
+        return [shapes, *shapely.intersection(laps, shapely.box(-180, -90, 180, 90))]
+
+    tables = [shapely.distance(a[:, None], b) for a in copies(left) for b in copies(right)]
+    return np.fmin.reduce(tables)
+
+
+@given(seeds, plans)
+def test_planar_distance_reaches_a_place_where_it_is_written_and_on_the_map(random, plan):
+    left, right = (around_the_antimeridian(random, 25) for _ in range(2))
+    table = distances_as_written_or_on_the_map(left, right)
+    found = matches(left, right, "dwithin", crs=(CRS, CRS), distance=1.0003, unit="crs", **plan)
+    assert found == oracle.ordered(np.argwhere(table <= 1.0003).tolist())
+    distances = [row[2] for row in sorted(nearest(left, right, CRS, k=3), key=lambda r: r[::3])]
+    assert distances == pytest.approx(np.sort(table)[:, :3].ravel().tolist(), abs=1e-9)

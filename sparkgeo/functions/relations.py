@@ -1,6 +1,7 @@
 """Predicates and measures. Invalid geometries are repaired for the test, as in a join."""
 
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -114,15 +115,20 @@ def _distances(unit: str, a: Geometries, b: Geometries, limits: Floats) -> Float
 
     def measure(rows: Integers, first: int, second: int) -> Floats:
         numbers = (first, second) if _differ(first, second) else (first or second,) * 2
-        solids, found = [], np.empty(len(rows))
+        sides = []
         for each, number in zip((a, b), numbers, strict=True):
             crs = (crs_of_srid(number) or LON_LAT) if metric.on_ground else None
             if metric.on_ground and not number:
                 each.take(rows).require_degrees()
-            layer = each.distinct.for_matching(full_turn(crs) or turn_of(number))
-            solids.append((metric.solids(Layer.of(metric.place(layer, crs)[0])), each.picks[rows]))
-        pair_distances(metric.earth, *solids[0], *solids[1], frozen(limits[rows]), found)
-        return found
+            turn = full_turn(crs) or turn_of(number)
+            copies = [metric.place(each.distinct.for_matching(turn), crs)[0]]
+            if not metric.on_ground and (past := each.distinct.beyond_the_edge(turn)):
+                copies.append(past)
+            sides.append([(metric.solids(Layer.of(copy)), each.picks[rows]) for copy in copies])
+        found = np.empty((len(sides[0]) * len(sides[1]), len(rows)))
+        for (ours, theirs), distances in zip(product(*sides), found, strict=True):
+            pair_distances(metric.earth, *ours, *theirs, frozen(limits[rows]), distances)
+        return np.asarray(np.fmin.reduce(found))
 
     if not metric.on_ground:
         shared_srids(a.srids, b.srids)

@@ -96,6 +96,9 @@ class Distinct:
             self._matched[turn] = Layer.of(replace(_READER, turn=turn).for_matching(self.decoded))
         return self._matched[turn] if turn else self.valid
 
+    def beyond_the_edge(self, turn: float) -> Points | Layer | None:
+        return replace(_READER, turn=turn).beyond_the_edge(self.decoded)
+
     @cached_property
     def shapes(self) -> Objects:
         if isinstance(self._given, np.ndarray):

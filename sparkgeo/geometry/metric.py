@@ -88,25 +88,35 @@ class Metric:
             areas = layer.replaced(collections, np.array(unions))
         return build_solids(layer.shapes, areas.shapes, self.on_ground)
 
-    def grown(self, boxes: Floats, radii: Floats | float) -> tuple[Floats, Integers]:
+    def grown(
+        self, boxes: Floats, radii: Floats | float, turn: float = 0
+    ) -> tuple[Floats, Integers]:
         """Return boxes that hold all that is within a radius of these, and the row of each.
 
         A row has two boxes at the antimeridian, and none if it is empty or its radius NaN.
+        `turn` is that of a plane whose x is a longitude.
         """
         radii = np.broadcast_to(radii, len(boxes))
-        rows = np.flatnonzero((boxes[:, 0] <= boxes[:, 2]) & (radii >= 0))
+        rows: Integers = np.flatnonzero((boxes[:, 0] <= boxes[:, 2]) & (radii >= 0))
         boxes, radii = boxes[rows], radii[rows, None] * (1 + 2e-6)
         if not self.on_ground:
-            return boxes + (radii + np.abs(boxes) * 2.0**-44) * [-1, -1, 1, 1], rows
+            boxes = boxes + (radii + np.abs(boxes) * 2.0**-44) * [-1, -1, 1, 1]
+            return _with_laps(boxes, rows, turn) if turn else (boxes, rows)
         edge, angle = np.tile(_GLOBE, 2), (radii + 0.02) / LEAST_RADIUS_M
         boxes = np.clip(boxes, -edge, edge)
         highest = np.radians(np.abs(boxes[:, 1::2]).max(axis=1, keepdims=True)) + angle
         across = np.minimum(angle / np.cos(np.minimum(highest, np.pi / 2)), 2 * np.pi)
         boxes = boxes + np.degrees(np.hstack([-across, -angle, across, angle]))
-        west, east = (np.flatnonzero(sign * boxes[:, at] >= 180) for sign, at in ((-1, 0), (1, 2)))
-        lap = np.array([360, 0, 360, 0])
-        boxes = np.vstack([boxes, boxes[west] + lap, boxes[east] - lap])
-        return np.clip(boxes, -edge, edge), np.concatenate([rows, rows[west], rows[east]])
+        boxes, rows = _with_laps(boxes, rows, 360)
+        return np.clip(boxes, -edge, edge), rows
+
+
+def _with_laps(boxes: Floats, rows: Integers, turn: float) -> tuple[Floats, Integers]:
+    """Add, for each box that runs off one side of the map, its copy on the other."""
+    edge, lap = turn / 2 - 2 * ROUNDING, np.array([turn + ROUNDING, 0, turn + ROUNDING, 0])
+    west, east = np.flatnonzero(boxes[:, 0] <= -edge), np.flatnonzero(boxes[:, 2] >= edge)
+    copies = np.vstack([boxes[west] + lap, boxes[east] - lap]) + np.array([-2, 0, 2, 0]) * ROUNDING
+    return np.vstack([boxes, copies]), np.concatenate([rows, rows[west], rows[east]])
 
 
 def _shapes_on_globe(layer: Layer) -> tuple[Layer, int]:

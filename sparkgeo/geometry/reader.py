@@ -19,6 +19,7 @@ from sparkgeo.geometry.longitudes import (
     crossed_rings,
     cut,
     has_jumps,
+    is_past_the_edge,
     wrap_layer,
     wrap_points,
 )
@@ -61,6 +62,17 @@ class GeometryReader:
     def as_drawn(self, column: pa.Array) -> Layer:
         """Return valid geometries at their own longitudes, to make results from."""
         return self.make_valid(self._without_jumps(Layer.of(self.decode(column)), 0))
+
+    def beyond_the_edge(self, decoded: Points | Layer) -> Points | Layer | None:
+        """Return the rows that lie past the map's edge, left there, and nulls for the others."""
+        if isinstance(decoded, Points):
+            if (wrapped := wrap_points(decoded, self.turn)) is decoded:
+                return None
+            moved = np.abs(wrapped.x - decoded.x) > 0
+            return Points(frozen(np.where(moved, decoded.x, np.nan)), decoded.y)
+        if not self.turn or not (past := is_past_the_edge(decoded.shapes.box, self.turn)).any():
+            return None
+        return self.make_valid(self._without_jumps(decoded.only(past), 0))
 
     def _without_jumps(self, layer: Layer, overlap: float) -> Layer:
         if not (jumping := has_jumps(layer, self.turn)).any():

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +28,7 @@ from sparkgeo.kernels.shapes import NOTHING, POINT
 from sparkgeo.kernels.solids import Solids
 from sparkgeo.matching.columns import Columns
 from sparkgeo.matching.groups import Groups, number_rows, rows_alike
+from sparkgeo.matching.neighbour_lists import merged, ranks, taken
 
 log = logging.getLogger("sparkgeo")
 
@@ -58,6 +59,12 @@ class Proximity:
     def sought(self) -> int:
         """A row of a self-join finds itself too."""
         return self.k + bool(self.same_row)
+
+    def beyond_the_edge(self, rows: pa.RecordBatch, columns: Columns) -> Points | Layer | None:
+        """In a lon/lat plane, a row at 180.1 is measured there as well as at -179.9."""
+        if self.metric.on_ground or not columns.reader.turn:
+            return None
+        return columns.reader.beyond_the_edge(columns.reader.decode(rows[columns.geometry]))
 
     def radii(self, rows: pa.RecordBatch, columns: Columns, otherwise: float) -> Floats:
         """Return each row's own distance, NaN if null, or the same for all."""
@@ -107,9 +114,18 @@ class NearIndex:
     first_leaf: Integers
     discs: DiscGrid | None
     oddities: Oddities
+    # The rows that lie past the edge of a lon/lat plane, again, where they were drawn.
+    beyond: "NearIndex | None" = None
 
     @classmethod
     def build(
+        cls, rule: Proximity, layer: Layer, rows: pa.RecordBatch, columns: Columns
+    ) -> "NearIndex":
+        index, past = cls._over(rule, layer, rows, columns), rule.beyond_the_edge(rows, columns)
+        return replace(index, beyond=cls._over(rule, Layer.of(past), rows, columns) if past else None)
+
+    @classmethod
+    def _over(
         cls, rule: Proximity, layer: Layer, rows: pa.RecordBatch, columns: Columns
     ) -> "NearIndex":
         metric, oddities = rule.metric, Oddities()
@@ -154,14 +170,12 @@ class NearSearch:
 
     def __init__(self, index: NearIndex, rule: Proximity, probe: Columns, rows: pa.RecordBatch):
         self._index, self._rule, self._probe, self._rows = index, rule, probe, rows
-        self.oddities, self.tested, self.invalid_rows = Oddities(), 0, 0
-        room = _PAIRS_PER_CHUNK + len(rows) + 1
-        self._found = Neighbours(*(np.empty(room, kind) for kind in "qqddd"))
-        self._reaches, self._discs = index.radii + rule.radius, index.discs
+        self.oddities, self.invalid_rows = Oddities(), 0
+        self._walks: dict[str, _Walk] = {}
 
-    @cached_property
-    def _lowest(self) -> Integers:
-        return lowest_items(self._index.tree)
+    @property
+    def tested(self) -> int:
+        return sum(walk.tested for walk in self._walks.values())
 
     def search(
         self, batch: pa.RecordBatch, need: Need = Need.ALL
@@ -186,6 +200,49 @@ class NearSearch:
         self.invalid_rows += geometries.invalid_rows if isinstance(geometries, Layer) else 0
         return self.oddities.place(self._rule.metric, geometries, self._probe.crs)
 
+    def search_placed(
+        self, batch: pa.RecordBatch, placed: Points | Layer, need: Need = Need.ALL
+    ) -> Iterator[tuple[slice, Neighbours]]:
+        index, rule = self._index, self._rule
+        chunks = [self._walk("on the map", index).search(batch, placed, need)]
+        if index.beyond:
+            chunks.append(self._walk("indexed beyond", index.beyond).search(batch, placed, need))
+        if past := rule.beyond_the_edge(batch, self._probe):
+            chunks.append(self._walk("probes beyond", index).search(batch, past, need))
+        found = merged(chunks, rule.sought, rule.all_ties, self._probe.reader.turn)
+        return (
+            (at, self._others(batch[at], some) if rule.same_row else some) for at, some in found
+        )
+
+    def _walk(self, name: str, index: NearIndex) -> "_Walk":
+        if name not in self._walks:
+            self._walks[name] = _Walk(index, self._rule, self._probe)
+        return self._walks[name]
+
+    def _others(self, batch: pa.RecordBatch, found: Neighbours) -> Neighbours:
+        """Drop each row's own copy. Rows that are equal throughout are interchangeable."""
+        own = np.flatnonzero(found.distance == 0)
+        for ours, theirs in self._rule.same_row:
+            values = batch[ours].take(found.probe[own]), self._rows[theirs].take(found.indexed[own])
+            own = own[rows_alike(*values)]
+        own = own[np.diff(found.probe[own], prepend=-1) > 0]
+        found = taken(found, np.delete(np.arange(len(found.probe)), own))
+        return taken(found, np.flatnonzero(ranks(found, self._rule.all_ties) <= self._rule.k))
+
+
+class _Walk:
+    """Searches one index, into buffers of its own."""
+
+    def __init__(self, index: NearIndex, rule: Proximity, probe: Columns) -> None:
+        self._index, self._rule, self._probe, self.tested = index, rule, probe, 0
+        room = _PAIRS_PER_CHUNK + len(index.radii) + 1
+        self._found = Neighbours(*(np.empty(room, kind) for kind in "qqddd"))
+        self._reaches, self._discs = index.radii + rule.radius, index.discs
+
+    @cached_property
+    def _lowest(self) -> Integers:
+        return lowest_items(self._index.tree)
+
     def _probes(self, batch: pa.RecordBatch, placed: Points | Layer) -> Probes:
         index, rule = self._index, self._rule
         groups = index.groups.find([batch[key] for key in self._probe.keys], len(batch))
@@ -193,8 +250,8 @@ class NearSearch:
         radii = rule.radii(batch, self._probe, rule.radius)
         return Probes(rule.metric.solids(Layer.of(placed)), radii, firsts, stops)
 
-    def search_placed(
-        self, batch: pa.RecordBatch, placed: Points | Layer, need: Need = Need.ALL
+    def search(
+        self, batch: pa.RecordBatch, placed: Points | Layer, need: Need
     ) -> Iterator[tuple[slice, Neighbours]]:
         index, rule, earth = self._index, self._rule, self._rule.metric.earth
         indexed, room = (index.solids, index.tree, index.radii), (_PAIRS_PER_CHUNK, self._found)
@@ -216,37 +273,5 @@ class NearSearch:
                     else find_some(*search, int(need), self._lowest, *room)
                 )
             self.tested += tested
-            found = taken(self._found, slice(count))
-            yield (
-                slice(start, stop),
-                self._others(batch[start:stop], found) if rule.same_row else found,
-            )
+            yield slice(start, stop), taken(self._found, slice(count))
             start = stop
-
-    def _others(self, batch: pa.RecordBatch, found: Neighbours) -> Neighbours:
-        """Drop each row's own copy. Rows that are equal throughout are interchangeable."""
-        own = np.flatnonzero(found.distance == 0)
-        for ours, theirs in self._rule.same_row:
-            values = batch[ours].take(found.probe[own]), self._rows[theirs].take(found.indexed[own])
-            own = own[rows_alike(*values)]
-        own = own[np.diff(found.probe[own], prepend=-1) > 0]
-        found = taken(found, np.delete(np.arange(len(found.probe)), own))
-        return taken(found, np.flatnonzero(ranks(found, self._rule.all_ties) <= self._rule.k))
-
-
-def taken(found: Neighbours, which: Integers | slice) -> Neighbours:
-    return Neighbours._make(array[which] for array in found)
-
-
-def ranks(found: Neighbours, ties_share: bool) -> Integers:
-    """Number each probe row's neighbours from 1."""
-    places, new_row = (
-        np.arange(len(found.probe), dtype=np.int32),
-        np.diff(found.probe, prepend=-1) > 0,
-    )
-    firsts = np.maximum.accumulate(places * new_row)
-    if ties_share:
-        places = np.maximum.accumulate(
-            places * (new_row | (np.diff(found.distance, prepend=-1) != 0))
-        )
-    return places - firsts + 1

@@ -10,8 +10,8 @@ from sparkgeo.batches import Batches, regroup
 from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.reprojection import move_points
 from sparkgeo.kernels.neighbours import Neighbours
+from sparkgeo.matching.neighbour_lists import ranks
 from sparkgeo.matching.pairs import Pairs
-from sparkgeo.matching.proximity import ranks
 from sparkgeo.matching.search import Query, Search
 from sparkgeo.operators.join import KEY, JoinRows, Values
 

@@ -18,8 +18,9 @@ from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.kernels.box_tree import BoxTree, tree_over
 from sparkgeo.matching.columns import Columns
 from sparkgeo.matching.indexing import IndexedRows, index_rows
+from sparkgeo.matching.neighbour_lists import ranks
 from sparkgeo.matching.pairs import Pairs, runs_met
-from sparkgeo.matching.proximity import NearSearch, Oddities, Proximity, ranks
+from sparkgeo.matching.proximity import NearSearch, Oddities, Proximity
 from sparkgeo.matching.search import Query, Search
 from sparkgeo.partition.blocks import BlockWriter, block_schema, read_blocks, salted
 from sparkgeo.partition.curve import LAST_KEY, STEPS_PER_TASK, Steps
@@ -111,7 +112,8 @@ class Homes:
     def _within(
         self, batch: pa.RecordBatch, placed: Points | Layer, bounds: Floats, tree: BoxTree
     ) -> Pairs:
-        boxes, rows = self.rule.metric.grown(Layer.of(placed).shapes.box, bounds)
+        turn = self.columns.reader.turn
+        boxes, rows = self.rule.metric.grown(Layer.of(placed).shapes.box, bounds, turn)
         firsts = self.steps.first(self._ranks(batch, 0))[rows]
         stops = self.steps.last(self._ranks(batch, LAST_KEY))[rows] + 1
         return runs_met(tree, boxes, firsts, stops, STEPS_PER_TASK).of_rows(rows)

@@ -108,7 +108,7 @@ class Router:
         return ((boxes - self._extent) * [1, 1, -1, -1]).min(axis=1) < 0
 
     def _within(self, near: Proximity, boxes: Floats, radii: Floats | float) -> tuple[Pairs, Flags]:
-        grown, rows = near.metric.grown(boxes, radii)
+        grown, rows = near.metric.grown(boxes, radii, self.route.columns.reader.turn)
         beyond = np.zeros(len(boxes), bool)
         beyond[rows[self._beyond(grown)]] = True
         every = np.zeros(len(rows), np.int64), np.full(len(rows), len(self.route.cells.boxes))

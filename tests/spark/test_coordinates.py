@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import shapely
+from pyspark.sql import functions as F
 from shapely import LineString, Point, Polygon, box
 
 import sparkgeo as sg
+from sparkgeo import functions as st
 from sparkgeo.grids import qr
 from tests.spark.support import STRATEGIES, frame, pairs
 from tests.test_reprojection import project
@@ -85,3 +87,15 @@ def test_approximate_mode_sizes_its_grid_from_all_the_polygons(spark):
     points = frame(spark, [Point(1, 1)], crs=3857)
     plans = [sg.explain(points, zones, mode="approximate", strategy=each) for each in STRATEGIES]
     assert {plan.grid for plan in plans} == {"QR cells of size 1"}
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_planar_distance_reaches_across_180_only_to_what_is_written_there(spark, strategy):
+    left = frame(spark, [Point(179.9, 0), Point(180.1, 5), Point(179.9, 10)], "l")
+    right = frame(spark, [Point(180.1, 0), Point(179.9, 5), Point(-179.9, 10)], "r")
+    options = {"unit": "crs", "strategy": strategy, "partitions": 3}
+    assert pairs(sg.join(left, right, "dwithin", distance=0.3, **options)) == [(0, 0), (1, 1)]
+    assert pairs(sg.nearest(left, right, **options)) == [(0, 0), (1, 1), (2, 1)]
+    both = left.join(right.selectExpr("r", "geometry as other"), left.l == F.col("r"))
+    apart = both.orderBy("l").select(st.ST_Distance("geometry", "other")).collect()
+    assert [row[0] for row in apart] == pytest.approx([0.2, 0.2, 359.8])
