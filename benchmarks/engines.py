@@ -28,6 +28,9 @@ def sparkgeo() -> Engine:
         if workload.call == "aggregate":
             totals = sg.aggregate(sg.read(spark, left), zones, {"fare": "sum"}, **options)
             return totals.select("id", "count", "fare_sum").toArrow()
+        if workload.call == "count":
+            totals = sg.aggregate(sg.read(spark, left), zones, **options)
+            return totals.select("id", "count").toArrow()
         if workload.call == "sql":
             sg.read(spark, left).createOrReplaceTempView("features")
             zones.createOrReplaceTempView("zones")
@@ -68,6 +71,28 @@ def sedonadb() -> Engine:
     return run
 
 
+def pycanopy() -> Engine:
+    import polars
+    import pycanopy
+
+    def run(workload: Workload, left: str, right: str) -> pa.Table:
+        features, zones = (polars.read_parquet(f"{path}/*.parquet") for path in (left, right))
+        x, y = pycanopy.wkb_points_to_xy(features["geometry"])
+        points = features.drop("id", "geometry").with_columns(x=x, y=y)
+        areas = pycanopy.SpatialFrame.from_wkb_polygons(zones, "geometry").lazy()
+        totals = {"count": pycanopy.agg.count()}
+        totals |= {"fares": pycanopy.agg.sum("fare")} if workload.has_fares else {}
+        return areas.within_join(points, "x", "y").group_by("id").agg(**totals).to_arrow()
+
+    return run
+
+
+def can_run(peer: str, workload: Workload) -> bool:
+    """No peer measures on the ground, and PyCanopy is timed on points in polygons."""
+    is_plain = workload.predicate == "within" and workload.call != "filtered join"
+    return not workload.unit and (peer != "pycanopy" or is_plain)
+
+
 def duckdb() -> Engine:
     import duckdb
     from duckdb_extensions import import_extension
@@ -100,4 +125,4 @@ def geopandas() -> Engine:
     return run
 
 
-ENGINES = {engine.__name__: engine for engine in (sparkgeo, sedonadb, duckdb, geopandas)}
+ENGINES = {engine.__name__: engine for engine in (sparkgeo, sedonadb, pycanopy, duckdb, geopandas)}

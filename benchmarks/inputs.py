@@ -30,6 +30,10 @@ class Inputs:
 
     def path(self, name: str) -> Path:
         path = self.folder / f"{self.points}-{self.seed}" / name
+        if not path.exists() and name in SORTED:
+            import sparkgeo as sg
+
+            sg.write(sg.read(sg.session(), self.path(SORTED[name])), path, cluster=True)
         if not path.exists():
             staging = path.with_suffix(".part")
             shutil.rmtree(staging, ignore_errors=True)
@@ -201,13 +205,23 @@ def spatialbench(table: str, scale: float) -> pa.Table:
 def spatialbench_layer(table: str, column: str, points: int) -> pa.Table:
     """Scale 1 goes with the usual 20 million points. Its generator takes no seed."""
     geometry = spatialbench(table, points / 20_000_000)[column].cast(pa.binary())
+    if table == "building":
+        # A few lie past 180 degrees, which only sparkgeo takes to be on the map's other side.
+        geometry = geometry.filter(
+            shapely.bounds(shapely.from_wkb(geometry.to_numpy()))[:, 2] < 180
+        )
     return geoparquet(geometry, ["Point" if table == "trip" else "Polygon"])
 
 
+# Tables as `sg.write` clusters them.
+SORTED = {"sorted_points": "california_points", "sorted_buildings": "buildings"}
 TABLES: dict[str, Callable[[np.random.Generator, int], pa.Table]] = {
     "pickups": lambda rng, n: point_table(rng, pickups(rng, n)),
     "trips": trip_table,
     "california_points": lambda rng, n: point_table(rng, california(rng, n)),
+    "homes": lambda rng, n: point_table(rng, california(rng, n // 2)),
+    "visits": lambda rng, n: point_table(rng, california(rng, n // 2)),
+    "time_zones": lambda rng, n: real_layer("world/time_zones_ne10m.parquet"),
     "us_points": lambda rng, n: point_table(rng, around_towns(rng, n, countrycode="US")),
     "world_points": lambda rng, n: point_table(rng, around_towns(rng, n)),
     "even_points": lambda rng, n: point_table(rng, evenly(rng, n)),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from benchmarks.engines import ENGINES, can_run
 from benchmarks.inputs import Inputs
 from benchmarks.measure import profile_skew, time_workload
 from benchmarks.options import option_parser
@@ -36,7 +37,7 @@ def compare(name: str, inputs: Inputs, options: argparse.Namespace) -> bool:
     workload, agreed = WORKLOADS[name], True
     paths = [str(in_new_process(inputs.path, table)) for table in (workload.left, workload.right)]
     ours = None
-    for engine in ["sparkgeo", *([] if workload.unit else options.peers)]:
+    for engine in ["sparkgeo", *(peer for peer in options.peers if can_run(peer, workload))]:
         # The JVM needs a few runs to compile its hot paths; the peers are native code.
         warm_ups = options.warm_ups if engine == "sparkgeo" else 1
         result = in_new_process(time_workload, engine, workload, *paths, warm_ups, options.repeats)
@@ -66,7 +67,7 @@ def show_skew(name: str, inputs: Inputs) -> None:
 def main() -> int:
     parser = option_parser(__doc__, [*WORKLOADS, *SKEWED])
     parser.add_argument(
-        "--peers", nargs="*", choices=["sedonadb", "duckdb", "geopandas"], default=["sedonadb"]
+        "--peers", nargs="*", choices=list(ENGINES)[1:], default=["sedonadb", "pycanopy"]
     )
     parser.add_argument("--warm-ups", type=int, default=4)
     parser.add_argument("--repeats", type=int, default=3)

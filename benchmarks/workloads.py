@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Workload(NamedTuple):
-    """`call` is "aggregate", "join", "filtered join", "sql" or "nearest".
+    """`call` is "aggregate", "count", "join", "filtered join", "sql" or "nearest".
 
     `target` is the speed-up aimed for.
     `distance` is in degrees, unless there is a `unit`. No peer runs those that have one.
@@ -25,18 +25,24 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "taxi": Workload("pickups", "within", "taxi_zones", "aggregate", 4),
-    "zip": Workload("california_points", "within", "zip_areas", "aggregate", 8),
-    "counties": Workload("us_points", "within", "counties", "aggregate", 6),
+    "taxi": Workload("pickups", "within", "taxi_zones", "aggregate", 6),
+    "zip": Workload("california_points", "within", "zip_areas", "aggregate", 14),
+    "counties": Workload("us_points", "within", "counties", "aggregate", 10),
+    "time_zones": Workload("world_points", "within", "time_zones", "aggregate", 7),
     "giants": Workload("world_points", "within", "giants", "aggregate", 4),
-    "dataframe": Workload("pickups", "within", "taxi_zones", "filtered join", 1.3),
+    "dataframe": Workload("pickups", "within", "taxi_zones", "filtered join", 2),
     "rows": Workload("pickups", "within", "taxi_zones", "join", 2),
     "sql": Workload("pickups", "within", "taxi_zones", "sql", 2),
-    "polygons": Workload("buildings", "intersects", "zip_areas", "join", 2),
-    "tracks": Workload("tracks", "intersects", "taxi_zones", "join", 2),
-    "large": Workload("california_points", "within", "buildings", "join", 2),
-    "partitioned": Workload("california_points", "within", "buildings", "join", 1, "partitioned"),
-    "self": Workload("buildings", "intersects", "buildings", "join", 1),
+    "polygons": Workload("buildings", "intersects", "zip_areas", "join", 3),
+    "tracks": Workload("tracks", "intersects", "taxi_zones", "join", 3),
+    "large": Workload("california_points", "within", "buildings", "join", 3),
+    "partitioned": Workload("california_points", "within", "buildings", "join", 2, "partitioned"),
+    "colocated": Workload("sorted_points", "within", "sorted_buildings", "join", 2, "partitioned"),
+    "self": Workload("buildings", "intersects", "buildings", "join", 2),
+    "near_points": Workload("visits", "dwithin", "homes", "join", 2, distance=0.0002),
+    "near_shapes": Workload(
+        "bench_trips", "dwithin", "bench_buildings", "count", 2, distance=0.0045
+    ),
     "stations": Workload("pickups", "dwithin", "stations", "aggregate", 3, distance=0.001),
     "stations_m": Workload(
         "pickups", "dwithin", "stations", "aggregate", 0, distance=100, unit="m"

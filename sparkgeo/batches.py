@@ -1,6 +1,7 @@
 """Keeping batches bounded in bytes, and assembling them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -52,14 +53,18 @@ def assemble(schema: pa.Schema, rows: int, columns: Mapping[str, pa.Array]) -> p
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def regroup(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Merge consecutive small batches, up to a quarter of BATCH_BYTES or a little more."""
+def regroup(batches: Iterable[pa.RecordBatch], least: int = BATCH_BYTES // 4) -> Batches:
+    """Merge consecutive small batches, up to so many bytes or a little more."""
     pending, size = [], 0
     for batch in batches:
         pending.append(batch)
         size += batch.nbytes
-        if size >= BATCH_BYTES // 4:
+        if size >= least:
             yield one_batch(pa.Table.from_batches(pending))
             pending, size = [], 0
     if pending:
         yield one_batch(pa.Table.from_batches(pending))
+
+
+def chained(steps: Sequence[Stage], batches: Batches) -> Batches:
+    return reduce(lambda rows, step: step(rows), steps, batches)

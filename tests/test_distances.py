@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pyproj import Geod, Transformer
 
 from sparkgeo import InputError
-from sparkgeo.matching import proximity
+from sparkgeo.matching import near_index, near_search
 from tests import oracle
 from tests.matches import matches, nearest
 
@@ -253,7 +253,7 @@ def test_a_shape_may_run_past_the_antimeridian_and_strays_match_nothing():
 
 
 def test_many_matches_come_in_bounded_chunks(monkeypatch):
-    monkeypatch.setattr(proximity, "_PAIRS_PER_CHUNK", 50)
+    monkeypatch.setattr(near_search, "_PAIRS_PER_CHUNK", 50)
     for right in ([shapely.Point(0, 0)] * 90, [shapely.box(0, 0, 1, 1)] * 90):
         assert (
             len(matches([shapely.Point(0, 1)] * 40, right, "dwithin", distance=1, unit="crs"))
@@ -276,7 +276,9 @@ def around_the_antimeridian(random, count):
 
 def distances_as_written_or_on_the_map(left, right):
     def copies(shapes):
-        laps = [shapely.transform(shapes, lambda xy, n=n: np.add(xy, [360 * n, 0])) for n in (-1, 0, 1)]
+        laps = [
+            shapely.transform(shapes, lambda xy, n=n: np.add(xy, [360 * n, 0])) for n in (-1, 0, 1)
+        ]
         return [shapes, *shapely.intersection(laps, shapely.box(-180, -90, 180, 90))]
 
     tables = [shapely.distance(a[:, None], b) for a in copies(left) for b in copies(right)]
@@ -291,3 +293,24 @@ def test_planar_distance_reaches_a_place_where_it_is_written_and_on_the_map(rand
     assert found == oracle.ordered(np.argwhere(table <= 1.0003).tolist())
     distances = [row[2] for row in sorted(nearest(left, right, CRS, k=3), key=lambda r: r[::3])]
     assert distances == pytest.approx(np.sort(table)[:, :3].ravel().tolist(), abs=1e-9)
+
+
+@given(seeds, st.booleans())
+def test_many_points_are_searched_in_a_grid_of_their_own(random, on_ground):
+    places = awkward_places(random, 200)
+    a, b = places[:120], np.vstack([places[120:], places[:10]])
+    table = ground_distances(a, b) if on_ground else np.hypot(*(a[:, None] - b).transpose(2, 0, 1))
+    limit = float(np.quantile(table, 0.05) * 1.001)
+    assume(limit > 0 and not np.isclose(table, limit, 1e-6, 0.01 * on_ground).any())
+    options = {"unit": "m", "crs": (CRS, CRS)} if on_ground else {"unit": "crs"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(near_index, "_MOST_DISCS", 0)
+        patch.setattr(near_search, "_PAIRS_PER_CHUNK", 20)
+        found = matches(
+            [*shapely.points(a), None],
+            [*shapely.points(b), None],
+            "dwithin",
+            distance=limit,
+            **options,
+        )
+    assert found == oracle.ordered(np.argwhere(table <= limit).tolist())

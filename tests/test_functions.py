@@ -335,3 +335,13 @@ def test_bad_arguments_name_the_cause(name, columns, message):
 def test_projected_coordinates_with_no_srid_are_not_taken_for_degrees(name, more):
     with pytest.raises(InputError, match="no SRID and is not in lon/lat"):
         run(name, [shapely.box(9e5, 2e5, 9.1e5, 2.1e5)], *more)
+
+
+def test_hulls_of_flat_arrays_are_those_of_geos_vertex_for_vertex():
+    random = np.random.default_rng(0)
+    sizes = [*random.integers(1, 12, 500), 300]
+    crowds = [shapely.multipoints(random.integers(0, 4, (n, 2)) * 0.1) for n in sizes]
+    wkb = evaluate(
+        Call("st_convexhull", (None,)), [oracle.as_wkb([*crowds, None])], len(crowds) + 1
+    )
+    assert shapely.from_wkb(wkb.to_pylist()).tolist() == [*shapely.convex_hull(crowds), None]

@@ -15,7 +15,7 @@ from sparkgeo import InputError
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.kernels.neighbours import Need
 from sparkgeo.kernels.shapes import POINT
-from sparkgeo.matching import crowds, matcher, proximity
+from sparkgeo.matching import crowds, matcher, near_search
 from sparkgeo.matching.indexing import index_rows
 from sparkgeo.matching.proximity import Proximity
 from sparkgeo.matching.search import Query, Search
@@ -54,8 +54,8 @@ def test_the_first_row_within_a_distance_is_the_lowest(random, distance, keyed):
 def test_a_search_that_gives_up_its_grid_finds_the_same_rows(random, need):
     left, right = (shapely.points(random.integers(0, 60, (200, 2))) for _ in range(2))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(proximity, "_WASTEFUL_TESTS", 0)
-        patch.setattr(proximity, "_PAIRS_PER_CHUNK", 8)
+        patch.setattr(near_search, "_WASTEFUL_TESTS", 0)
+        patch.setattr(near_search, "_PAIRS_PER_CHUNK", 8)
         found, _ = searched(left, right, 3, need)
     expected = oracle.rows_of(shapely.dwithin(left[:, None], right, 3))
     assert sorted(found) == expected if need == Need.ALL else set(found) <= set(expected)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sparkgeo.kernels import cell_build, cell_tree
 from sparkgeo.kernels.shapes import POINT
-from sparkgeo.matching import matcher
+from sparkgeo.matching import index, matcher
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.indexing import index_rows
 from sparkgeo.matching.matcher import Matcher, MatchRule
@@ -164,3 +164,14 @@ def test_an_index_built_by_several_threads_gives_the_same_rows(monkeypatch):
     assert oracle.ordered(zip(*chunk.pairs, strict=True)) == oracle.brute_force(
         points, zones, "within"
     )
+
+
+@given(seeds, st.sampled_from(["intersects", "within", "touches"]))
+def test_many_small_polygons_need_no_cell_tree(random, predicate):
+    lots = [oracle.star(random, random.uniform(0, 40, 2), 2, 7) for _ in range(60)]
+    lots = np.array([*lots, None, shapely.box(0, 0, 4, 4) - shapely.box(1, 1, 2, 2), lots[0]])
+    points = oracle.hard_points(random, lots[:60])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(index, "_MANY_AREAS", 0)
+        patch.setattr(index, "build_cell_tree", None)
+        assert matches(points, lots, predicate) == oracle.brute_force(points, lots, predicate)

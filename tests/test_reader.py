@@ -135,7 +135,8 @@ def test_the_quick_proof_of_validity_never_passes_an_invalid_ring():
     random = np.random.default_rng(3)
     rings = [shapely.Polygon(random.integers(0, 4, (n, 2))) for n in random.integers(3, 7, 5000)]
     proven = np.empty(len(rings), bool)
-    prove_valid(Layer.from_wkb(as_wkb(rings)).shapes, proven)
+    layer = Layer.from_wkb(as_wkb(rings))
+    prove_valid(layer.shapes, lambda: layer.edges, proven)
     assert proven.sum() > 500
     assert shapely.is_valid(np.array(rings)[proven]).all()
 
@@ -158,7 +159,8 @@ def test_the_quick_proof_of_validity_agrees_with_geos_on_long_rings_holes_and_pa
         [shapely.MultiPolygon([polygon() for _ in range(n)]) for n in random.integers(1, 3, 8000)]
     )
     proven, valid = np.empty(len(shapes), bool), shapely.is_valid(shapes)
-    prove_valid(Layer.from_wkb(as_wkb(shapes)).shapes, proven)
+    layer = Layer.from_wkb(as_wkb(shapes))
+    prove_valid(layer.shapes, lambda: layer.edges, proven)
     assert valid[proven].all() and proven.sum() > 0.8 * valid.sum()
     assert (shapely.get_num_geometries(shapes[proven]) > 1).sum() > 50
 

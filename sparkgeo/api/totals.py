@@ -11,7 +11,7 @@ from sparkgeo.api.results import with_origins
 from sparkgeo.api.signatures import checked
 from sparkgeo.errors import InputError, require_choice
 from sparkgeo.matching.overlap import SIZES, WEIGHTS
-from sparkgeo.operators.aggregate import COUNT
+from sparkgeo.operators.totals import COUNT
 from sparkgeo.plan.logical import Aggregate, JoinCondition, Measure, SpatialJoin
 from sparkgeo.plan.options import FUNCTIONS, JoinOptions
 from sparkgeo.plan.side import Side

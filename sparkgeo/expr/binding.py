@@ -20,6 +20,7 @@ _FLOATS = T.FloatType | T.DoubleType
 TEMPORAL = T.DateType | T.TimestampType | T.TimestampNTZType
 _COMPARISONS = ("=", "<=>", "<", ">", "<=", ">=")
 _SYNONYMS = {"==": "=", "!": "not", "nvl": "coalesce", "ifnull": "coalesce", "day": "dayofmonth"}
+_TIME_UNITS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
 # Each step of a chain such as x = x + x doubles an expression.
 _LARGEST = 500
 
@@ -94,11 +95,36 @@ def call(function: str, *args: Expr) -> Expr:
     raise UnsupportedError
 
 
+def require_utc(zone: str) -> None:
+    """Other zones' rules may differ between Java and Arrow."""
+    require(zone in ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00"))
+
+
+def as_instant(clock: Expr, zone: str) -> Expr:
+    require_utc(zone)
+    require(clock.type == T.TimestampNTZType())
+    return Call(T.TimestampType(), "instant", args=(clock,))
+
+
+def truncated(unit: Expr, instant: Expr, zone: str) -> Expr:
+    require_utc(zone)
+    name = str(getattr(unit, "value", "")).lower()
+    require(name in _TIME_UNITS and instant.type == T.TimestampType())
+    return Call(instant.type, "date_trunc", args=(Literal(STRING, name), instant))
+
+
+def elapsed(end: Expr, start: Expr, zone: str) -> Expr:
+    """Spark subtracts two instants by their clock times."""
+    end, start = in_zone(end, zone), in_zone(start, zone)
+    require(end.type == start.type == T.TimestampNTZType())
+    return Call(T.DayTimeIntervalType(), "elapsed", args=(end, start))
+
+
 def in_zone(expr: Expr, zone: str) -> Expr:
-    """Return an instant as a clock time. Other zones' rules may differ between Java and Arrow."""
+    """Return an instant as a clock time."""
     if expr.type != T.TimestampType():
         return expr
-    require(zone in ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00"))
+    require_utc(zone)
     return Call(T.TimestampNTZType(), "utc", args=(expr,))
 
 

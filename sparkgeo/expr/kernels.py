@@ -63,6 +63,10 @@ def _text_test(name: str, function: Callable[..., Values]) -> Kernel:
     return _plain(f"{name}({{all}})", lambda text, part: function(text, part.as_py()))
 
 
+def _truncated(unit: pa.Scalar, instant: Values) -> Values:
+    return pc.floor_temporal(instant.cast(pa.timestamp("us")), unit=unit.as_py())
+
+
 def as_array(values: Values, rows: int, kind: pa.DataType) -> pa.Array:
     array = pa.repeat(values, rows) if isinstance(values, pa.Scalar) else values
     return array if array.type == kind else array.cast(kind)
@@ -100,6 +104,9 @@ KERNELS = {
     "hour": _plain("hour({})", pc.hour),
     # The clock time in UTC of an instant.
     "utc": _plain("convert_timezone(current_timezone(), 'UTC', {})", lambda instant: instant),
+    "instant": _plain("cast({} as timestamp)", lambda clock: clock),
+    "date_trunc": _plain("date_trunc({all})", _truncated),
+    "elapsed": _plain("({} - {})", pc.subtract),
     "cast": Kernel("cast({} as {type})", lambda kind, a: a.cast(kind, safe=False)),
     "field": _plain("{}.{}", lambda struct, name: pc.struct_field(struct, [name.as_py()])),
     "struct": Kernel("struct({all})", _struct),

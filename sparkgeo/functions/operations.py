@@ -1,10 +1,12 @@
 """Geometries made from others, and the aggregates."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
 from sparkgeo.arrays import Flags, Floats, Integers, Objects
@@ -13,6 +15,7 @@ from sparkgeo.functions.buffering import buffered
 from sparkgeo.functions.forms import ST_MakeEnvelope, members_of
 from sparkgeo.functions.table import TAG, function
 from sparkgeo.functions.values import (
+    Distinct,
     Geometries,
     GeometryLists,
     by_systems,
@@ -22,9 +25,11 @@ from sparkgeo.functions.values import (
 from sparkgeo.geometry.buffers import binary_array, binary_parts, from_records
 from sparkgeo.geometry.crs import crs_of_srid, crs_text, describe, number_of, parse, same_crs
 from sparkgeo.geometry.datums import require_known_shift, transformer
-from sparkgeo.geometry.layer import Points
+from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
 from sparkgeo.geometry.parts import gathered, of_dimension, simple_shapes
 from sparkgeo.geometry.reprojection import move_vertices
+from sparkgeo.geometry.wkb_types import row_types
+from sparkgeo.kernels.hulls import wrap_hulls
 
 _MOST_VERTICES = np.array([256])
 _DEEPEST_CUT = 60
@@ -53,7 +58,23 @@ def ST_Centroid(geometry: Geometries) -> Geometries:
 @function("geometry")
 def ST_ConvexHull(geometry: Geometries) -> Geometries:
     """The smallest convex shape around it."""
-    return geometry.like(shapely.convex_hull(geometry.unbroken.shapes))
+    whole = geometry.unbroken
+    if whole.distinct.has_shapes or row_types(whole.distinct.wkb)[0].max() > 7:  # Z or M
+        return geometry.like(shapely.convex_hull(whole.shapes))
+    layer = Layer.of(whole.distinct.decoded)
+    corners, counts = (
+        np.empty(len(layer.shapes.xy) + len(layer), np.int64),
+        np.empty(len(layer), int),
+    )
+    places = layer.shapes.xy[corners[: wrap_hulls(layer.shapes, corners, counts)]]
+    headers = np.empty(len(counts), "u1,<u4,<u4,<u4")
+    headers["f0"], headers["f1"], headers["f2"], headers["f3"] = 1, 3, 1, counts
+    rings = binary_array(np.append(0, np.cumsum(16 * counts)), places.tobytes())
+    hulls = pc.binary_join_element_wise(from_records(headers), rings, b"")
+    if (others := counts == 0).any():
+        shapes = Geometries.of(whole.distinct.wkb.filter(others), 0).shapes
+        hulls = pc.replace_with_mask(hulls, others, shapely_to_wkb(shapely.convex_hull(shapes)))
+    return replace(whole, distinct=Distinct(hulls))
 
 
 @function("geometry")

@@ -17,6 +17,12 @@ def floats(array: pa.Array) -> Floats:
     return frozen(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
+def low_words(decimals: pa.Array) -> Integers:
+    """Return the digits of decimals that have at most 18, as whole numbers."""
+    words = np.frombuffer(decimals.buffers()[1] or b"", np.int64)
+    return words[2 * decimals.offset :: 2][: len(decimals)]
+
+
 def binary_parts(array: pa.Array) -> tuple[Integers, Bytes]:
     """Return a binary or string array's offsets, and the bytes that they point into."""
     array = array.cast(pa.binary())

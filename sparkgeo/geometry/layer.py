@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 import shapely
 
 from sparkgeo.arrays import Flags, Floats, Integers, Objects, frozen
-from sparkgeo.geometry.buffers import binary_parts, from_records, present
+from sparkgeo.geometry.buffers import binary_array, binary_parts, from_records, present
 from sparkgeo.geometry.parts import simple_shapes
+from sparkgeo.kernels.edge_tree import EdgeTree, build_edge_tree
 from sparkgeo.kernels.shapes import AREA, NOTHING, POINT, Shapes, point_shapes
 from sparkgeo.kernels.wkb import read_shapes
 
@@ -55,6 +56,13 @@ class Layer:
     def __len__(self) -> int:
         return len(self.shapes.kind)
 
+    @cached_property
+    def edges(self) -> EdgeTree:
+        return build_edge_tree(self.shapes)
+
+    def boxes(self) -> Floats:
+        return self.shapes.box
+
     def holds_only(self, kind: int) -> bool:
         return bool(((self.shapes.kind == kind) | (self.shapes.kind == NOTHING)).all())
 
@@ -81,8 +89,8 @@ class Layer:
     def only(self, kept: Flags) -> "Layer":
         """Return the same rows, with nulls for those that are not kept."""
         assert self.wkb is not None
-        rows = pa.array(np.arange(len(self)), mask=~kept)
-        return Layer.from_wkb(self.wkb.take(rows), self.invalid_rows)
+        wkb = binary_array(*binary_parts(self.wkb), kept & present(self.wkb))
+        return Layer.from_wkb(wkb, self.invalid_rows)
 
     def replaced(self, which: Flags, shapes: Objects, invalid_rows: int = 0) -> "Layer":
         wkb = pc.replace_with_mask(self.wkb, pa.array(which), shapely_to_wkb(shapes))
@@ -123,6 +131,9 @@ class _PointLayer(Layer):
         placed = self._is_placed()
         axes = self._points if placed.all() else np.where(placed, self._points, np.nan)
         return Points(*map(frozen, axes))
+
+    def boxes(self) -> Floats:
+        return np.column_stack([*self.points()] * 2)
 
     def _is_placed(self) -> Flags:
         return np.asarray(np.isfinite(self._points.x) & np.isfinite(self._points.y))

@@ -278,3 +278,16 @@ def lapped(boxes: Floats, turn: float) -> list[Floats]:
     )
     kept = (each[(each[:, 0] <= 1.5 * turn) & (each[:, 2] >= -1.5 * turn)] for each in copies)
     return [boxes, *filter(len, kept)]
+
+
+def lapped_rows(boxes: Floats, turn: float) -> tuple[Floats, Integers]:
+    """Return the boxes and those of their copies that reach the map, with the row of each."""
+    laps = np.array([0, -2, -1, 1, 2] if turn else [0])[:, None, None]
+    copies = (
+        boxes
+        + laps * turn * np.array([1, 0, 1, 0])
+        + (laps != 0) * ROUNDING * np.array([-1, 0, 1, 0])
+    )
+    edge = turn / 2 + _WEST_MARGIN
+    kept = (laps[:, 0] == 0) | ((copies[..., 0] <= edge) & (copies[..., 2] >= -edge))
+    return copies[kept], np.nonzero(kept)[1]

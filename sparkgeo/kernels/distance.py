@@ -20,6 +20,7 @@ from sparkgeo.kernels.shapes import AREA, NOTHING, POINT
 from sparkgeo.kernels.solids import EDGES_PER_LEAF, Solids, box3_at, edge_at, leaf_box3
 from sparkgeo.kernels.space import (
     Vector,
+    between,
     dot,
     flat_point_distance,
     lesser,
@@ -72,6 +73,11 @@ def shape_distance(
             return inside
     a_leaf, b_leaf = a.first_leaf[i] + 0, b.first_leaf[j] + 0
     if a.first_leaf[i + 1] == a_leaf + 1 and b.first_leaf[j + 1] == b_leaf + 1:
+        if a.shapes.kind[i] == POINT and not earth[0]:
+            near = _flat_leaf_distance(vector_at(a.box, i), b, b_leaf)
+            # Only the exact test can tell whether a point is on an edge.
+            if near[0] > 64 * reach(earth, 0.0, box3_at(b.box, j)):
+                return near
         return _leaf_distance(earth, a, a_leaf, b, b_leaf, box3_at(a.box, i), cutoff, enough)
     return _walk_both(earth, a, i, b, j, cutoff, enough)
 
@@ -129,6 +135,26 @@ def _walk_both(
             limit = reach(earth, cutoff, whole)
             b_leaf = next_near(b.tree, box, limit, b_state, b_gaps)
         a_leaf = next_near(a.tree, other, limit, a_state, a_gaps)
+    return best
+
+
+@helper
+def _flat_leaf_distance(p: Vector, b: Solids, leaf: int) -> Nearest:
+    """The nearest of a leaf's vertices, or of the few edges that a point lies abreast of."""
+    first, last = b.span[leaf, 0] + 0, b.span[leaf, 1] + 0
+    offset = minus(p, vector_at(b.xyz, last))
+    least, vertex, abreast = dot(offset, offset), last, 0
+    for v in range(first, last):
+        offset = minus(p, vector_at(b.xyz, v))
+        step, gap = minus(vector_at(b.xyz, v + 1), vector_at(b.xyz, v)), dot(offset, offset)
+        vertex, least = v if gap < least else vertex, min(gap, least)
+        abreast |= ((dot(offset, step) > 0) & (dot(offset, step) < dot(step, step))) << (v - first)
+    best = math.sqrt(least), b.xyz[vertex, 0], b.xyz[vertex, 1]
+    while abreast:
+        v, abreast = first + trailing_zeros(abreast), abreast & (abreast - 1)
+        q0, q1 = vector_at(b.xyz, v), vector_at(b.xyz, v + 1)
+        foot = between(q0, q1, point_gap(p, q0, q1)[1])
+        best = lesser(best, (flat_point_distance(p, q0, q1), foot[0], foot[1]))
     return best
 
 

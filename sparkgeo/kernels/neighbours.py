@@ -29,6 +29,7 @@ from sparkgeo.kernels.walk import (
 _PENDING = 32
 # So many neighbours are kept in order as they come. More are sorted each time that they double.
 _FEW = 32
+_SHORTLIST, _MOST_SHORTLISTED_K = 128, 16
 NO_ITEM = 2**31 - 1
 
 
@@ -82,30 +83,40 @@ def find_neighbours(
     """
     state, gaps = stack_integers(WALK_INTEGERS), stack_floats(WALK_FLOATS)
     pending, pending_gaps = stack_integers(_PENDING), stack_floats(_PENDING)
-    farthest = stack_floats(_PENDING)
+    farthest, shortlist = stack_floats(_PENDING), stack_integers(_SHORTLIST)
     a, row, count, tested = probes.solids, start, 0, 0
+    run, run_stop, listed = 1, start, 0
     while row < len(probes.radii) and count < wanted:
         radius, first, box = probes.radii[row], count, box3_at(a.box, row)
         if not _looks(probes, row):
             row += 1
             continue
-        cutoff, limit, leaf, due = radius, reach(earth, radius, box), 0, k
-        start_walk(tree.tree, probes.firsts[row], probes.stops[row], box, limit, state, gaps)
+        if 0 < k <= _MOST_SHORTLISTED_K and row >= run_stop:
+            # Rows that follow a curve have much the same neighbours, which one walk can list.
+            run_stop = _end_of_run(probes, row, run)
+            listed = _shortlist(earth, probes, row, run_stop, tree.tree, k, shortlist)
+            is_short = 0 <= listed <= 2 * k + 4
+            run = min(run + run // 4 + 1, 64) if is_short else max(run - run // 4 - 1, 1)
+        cutoff, limit, leaf, due, place = radius, reach(earth, radius, box), 0, k, 0
+        is_listed = row < run_stop and listed >= 0
+        if not is_listed:
+            start_walk(tree.tree, probes.firsts[row], probes.stops[row], box, limit, state, gaps)
         while leaf != DONE:
             # Boxes alone rule out most of those that a walk meets early, so they go first.
             waiting = 0
             while waiting < _PENDING:
-                leaf = next_near(tree.tree, box, limit, state, gaps)
+                if is_listed:
+                    leaf, place = shortlist[place] if place < listed else DONE, place + 1
+                else:
+                    leaf = next_near(tree.tree, box, limit, state, gaps)
                 if leaf == DONE:
                     break
-                pending[waiting], pending_gaps[waiting] = tree.item[leaf], gaps[leaf & 7]
+                other = leaf_box3(tree.tree, leaf)
+                pending[waiting], pending_gaps[waiting] = tree.item[leaf], _gap(box, other)
+                if pending_gaps[waiting] > limit * limit:
+                    continue
                 if 0 < k <= _PENDING:
-                    _keep_sorted(farthest, waiting, _farthest(box, leaf_box3(tree.tree, leaf)))
-                    if waiting + 1 >= k:
-                        most = math.sqrt(farthest[k - 1])
-                        limit = min(
-                            limit, longest_rival(most) if earth[0] else reach(earth, most, box)
-                        )
+                    limit = _tightened(earth, limit, box, other, farthest, waiting, k)
                 waiting += 1
             for at in range(waiting):
                 if pending_gaps[at] > limit * limit:
@@ -128,6 +139,59 @@ def find_neighbours(
             count = _keep_nearest(found, first, count, k, all_ties)
         row += 1
     return row, count, tested
+
+
+@helper
+def _end_of_run(probes: Probes, first: int, most: int) -> int:
+    """Return the end of the rows from `first` on that look as far, among the same leaves."""
+    row, stop = first + 1, min(first + most, len(probes.radii))
+    while row < stop and _looks(probes, row) and probes.radii[row] == probes.radii[first]:
+        if probes.firsts[row] != probes.firsts[first]:
+            break
+        row += 1
+    return row
+
+
+@kernel
+def _shortlist(
+    earth: Earth, probes: Probes, first: int, stop: int, tree: BoxTree, k: int, leaves: Any
+) -> int:
+    """List the leaves that may be among these rows' k nearest. Return how many, or -1."""
+    state, gaps = stack_integers(WALK_INTEGERS), stack_floats(WALK_FLOATS)
+    farthest, box, met = stack_floats(_PENDING), box3_at(probes.solids.box, first), 0
+    for row in range(first + 1, stop):
+        box = _around(box, box3_at(probes.solids.box, row))
+    limit = reach(earth, probes.radii[first], box)
+    start_walk(tree, probes.firsts[first], probes.stops[first], box, limit, state, gaps)
+    while True:
+        leaf = next_near(tree, box, limit, state, gaps)
+        if leaf == DONE:
+            break
+        if met == _SHORTLIST:
+            return -1
+        limit = _tightened(earth, limit, box, leaf_box3(tree, leaf), farthest, met, k)
+        leaves[met], met = leaf, met + 1
+    listed = 0
+    for at in range(met):
+        leaves[listed] = leaves[at]
+        listed += _gap(box, leaf_box3(tree, leaves[at])) <= limit * limit
+    return listed
+
+
+@helper
+def _tightened(
+    earth: Earth, limit: float, box: Box3, other: Box3, farthest: Any, met: int, k: int
+) -> float:
+    """Note one more box. Nothing beyond the farthest corners of k of them can be a neighbour."""
+    value = _farthest(box, other)
+    for at in range(min(met, k)):
+        farthest[at], value = min(farthest[at], value), max(farthest[at], value)
+    if met < k:
+        farthest[met] = value
+    if met + 1 < k:
+        return limit
+    most = math.sqrt(farthest[k - 1])
+    return min(limit, longest_rival(most) if earth[0] else reach(earth, most, box))
 
 
 @kernel
@@ -251,10 +315,20 @@ def _farthest(a: Box3, b: Box3) -> float:
 
 
 @helper
-def _keep_sorted(values: Any, count: int, value: float) -> None:
-    for at in range(count):
-        values[at], value = min(values[at], value), max(values[at], value)
-    values[count] = value
+def _gap(a: Box3, b: Box3) -> float:
+    """Return the squared distance between two boxes."""
+    gaps = (
+        max(a[0] - b[3], b[0] - a[3], 0.0),
+        max(a[1] - b[4], b[1] - a[4], 0.0),
+        max(a[2] - b[5], b[2] - a[5], 0.0),
+    )
+    return dot(gaps, gaps)
+
+
+@helper
+def _around(a: Box3, b: Box3) -> Box3:
+    low = min(a[0], b[0]), min(a[1], b[1]), min(a[2], b[2])
+    return low[0], low[1], low[2], max(a[3], b[3]), max(a[4], b[4]), max(a[5], b[5])
 
 
 @helper

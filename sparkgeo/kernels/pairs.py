@@ -1,6 +1,6 @@
 """Loops over lists of matched pairs."""
 
-from sparkgeo.arrays import Flags, Floats, Integers
+from sparkgeo.arrays import Bytes, Flags, Floats, Integers
 from sparkgeo.kernels.jit import kernel
 
 
@@ -32,6 +32,23 @@ def sum_by_group(
     for pair in range(len(groups)):
         counts[groups[pair]] += 1
         sums[groups[pair]] += values[rows[pair]]
+
+
+@kernel
+def sum_halves_by_group(groups: Integers, values: Integers, high: Integers, low: Integers) -> None:
+    for row in range(len(groups)):
+        high[groups[row]] += values[row] >> 32
+        low[groups[row]] += values[row] & 0xFFFFFFFF
+
+
+@kernel
+def mix_bytes(offsets: Integers, data: Bytes, hashes: Integers) -> None:
+    """Stir each row's bytes into its hash, as FNV-1a does."""
+    for row in range(len(hashes)):
+        mixed = hashes[row]
+        for at in range(offsets[row], offsets[row + 1]):
+            mixed = (mixed ^ data[at]) * 0x100000001B3
+        hashes[row] = mixed
 
 
 @kernel

@@ -1,10 +1,12 @@
 """A quick proof of validity for the common geometries, so that GEOS sees only the rest."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sparkgeo.arrays import Flags, Floats, Integers
 from sparkgeo.kernels.box_tree import edge_box, leaf_box, meet, next_leaf
-from sparkgeo.kernels.edge_tree import EdgeTree, build_edge_tree, leaf_range
+from sparkgeo.kernels.edge_tree import EdgeTree, leaf_range
 from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.orientation import orientation
 from sparkgeo.kernels.segments import APART, EXTERIOR, INTERIOR, cross_edges, edge_contact
@@ -16,11 +18,11 @@ _MOST_RING_EDGES = 16
 _MOST_NEIGHBOURS = 64
 
 
-def prove_valid(shapes: Shapes, proven: Flags) -> None:
+def prove_valid(shapes: Shapes, edges: Callable[[], EdgeTree], proven: Flags) -> None:
     """Mark the shapes that are certainly valid. The others may be valid too."""
     _prove_small(shapes, proven)
     if len(rows := np.flatnonzero(~proven & (shapes.kind == AREA))):
-        _prove_areas(shapes, build_edge_tree(shapes), rows, proven)
+        _prove_areas(shapes, edges(), rows, proven)
 
 
 @kernel

@@ -67,7 +67,9 @@ class Groups:
         """Return the group of each of other rows, or -1."""
         codes: Integers = np.zeros(rows, np.int64)
         for column, (values, seen) in zip(columns, self.known, strict=True):
-            codes = _positions(pa.array(_combined(codes, _one_spelling(column), values)), seen)
+            codes = _combined(codes, _one_spelling(column), values)
+            # The first column's values are its combinations.
+            codes = codes if seen is self.known[0][1] else _positions(pa.array(codes), seen)
         return codes
 
 

@@ -5,19 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
-from sparkgeo.arrays import Flags, Floats
+from sparkgeo.arrays import Flags, Floats, frozen
 from sparkgeo.geometry.crs import same_crs
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.reprojection import meeting_crs, move_layer
+from sparkgeo.kernels.box_grid import BoxGrid, build_box_grid, count_cells
 from sparkgeo.kernels.box_tree import RTree, build_rtree, mark_meeting
 from sparkgeo.kernels.cell_build import build_cell_tree
 from sparkgeo.kernels.cell_tree import CellTree
-from sparkgeo.kernels.edge_tree import EdgeTree, build_edge_tree
+from sparkgeo.kernels.edge_tree import EdgeTree
 from sparkgeo.kernels.point_tree import PointTree, build_point_tree, mark_holding
-from sparkgeo.kernels.shapes import AREA, EMPTY_BOX, POINT
+from sparkgeo.kernels.shapes import AREA, EMPTY_BOX, POINT, vertex_counts
 
 # Below this many vertices a polygon has hardly a core cell that could hold another shape.
 _VERTICES_FOR_CORES = 64
+_MANY_AREAS, _FEW_VERTICES, _MOST_VERTICES = 10_000, 24, 2000
 _CACHED_BYTES = 8 << 20
 
 
@@ -34,6 +36,25 @@ class Index:
         return build_cell_tree(self.layer.shapes)
 
     @cached_property
+    def small_areas(self) -> BoxGrid | None:
+        """Many small polygons, such as buildings, need no cell tree to locate points in."""
+        shapes, rows = self.layer.shapes, np.flatnonzero(self.layer.shapes.kind == AREA)
+        if (
+            not self.only_areas
+            or len(rows) < _MANY_AREAS
+            or len(shapes.xy) > _FEW_VERTICES * len(rows)
+        ):
+            return None
+        boxes = shapes.box if len(rows) == len(self.layer) else shapes.box[rows]
+        if grid := build_box_grid(boxes, rows, 0.8, 8 * len(rows)):
+            # A detailed polygon among them would cost each point in its box all of its edges.
+            count_cells(frozen(boxes), grid.scale, cells := np.empty(len(rows)))
+            sizes = vertex_counts(shapes)[rows]
+            if sizes.max() <= _MOST_VERTICES and cells @ sizes <= _FEW_VERTICES * cells.sum():
+                return grid
+        return None
+
+    @cached_property
     def boxes(self) -> RTree:
         return build_rtree(self.layer.shapes.box)
 
@@ -41,9 +62,9 @@ class Index:
     def points(self) -> PointTree:
         return build_point_tree(*self.layer.points())
 
-    @cached_property
+    @property
     def edges(self) -> EdgeTree:
-        return build_edge_tree(self.layer.shapes)
+        return self.layer.edges
 
     @cached_property
     def boxes_of_non_areas(self) -> RTree:

@@ -11,7 +11,7 @@ from sparkgeo.geometry.layer import Layer
 from sparkgeo.matching.columns import Columns
 from sparkgeo.matching.groups import as_comparable
 from sparkgeo.matching.index import Index
-from sparkgeo.matching.proximity import NearIndex
+from sparkgeo.matching.near_index import NearIndex
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from sparkgeo.geometry.longitudes import is_past_the_edge, may_jump
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.reprojection import move_layer, move_points
 from sparkgeo.grids.base import NO_CELL, Grid
+from sparkgeo.kernels.box_grid import locate_in_small_areas
 from sparkgeo.kernels.box_tree import OVERFLOW, RTree, hilbert_order, search_rtree
 from sparkgeo.kernels.cell_build import build_cell_tree
 from sparkgeo.kernels.cell_lookup import BLOCK, locate_points, mark_clear_boxes
@@ -99,9 +100,11 @@ class Matcher:
             _ = index.points
             return
         use_cells = self.rule.mode != "exact" and (for_points or index.has_wide_cores)
-        if use_cells:
+        if use_cells and not (for_points and not self.rule.grid and index.small_areas):
             index.cells = build_cell_tree(index.layer.shapes, threads)
-        if not (for_points and use_cells and index.only_areas):
+        if for_points and use_cells and index.only_areas:
+            vars(index.layer).pop("edges", None)  # left by validation, and not worth sending
+        else:
             with ThreadPoolExecutor(1) as pool:
                 edges = pool.submit(lambda: index.edges)
                 _ = index.boxes, edges.result()
@@ -293,10 +296,13 @@ class Matcher:
         return refine(self.rule.predicate, probes, rows, shapes, indexed)
 
     def _locate(self, points: Points) -> Pairs:
-        xy = self.index.layer.shapes.xy
-        count, tests, passed = locate_points(
-            self.index.cells, xy, *points, self._accepted, *self._found
-        )
+        index, rest = self.index, (*points, self._accepted, *self._found)
+        if "cells" not in vars(index) and index.small_areas:
+            count, tests, passed = locate_in_small_areas(
+                index.small_areas, index.layer.shapes, *rest
+            )
+        else:
+            count, tests, passed = locate_points(index.cells, index.layer.shapes.xy, *rest)
         self.counts.exact_tests += tests
         self.counts.core_hits += count - passed
         return self._first_found(count)

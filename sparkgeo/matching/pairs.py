@@ -47,6 +47,10 @@ class Pairs(NamedTuple):
         offsets, values = self.by_probe(rows)
         return Pairs(np.repeat(np.arange(rows), np.diff(offsets)), values.astype(np.int64))
 
+    def in_order(self, rows: int) -> "Pairs":
+        """As `sorted`, for pairs that often are already."""
+        return self if (self.probe[1:] >= self.probe[:-1]).all() else self.sorted(rows)
+
     def distinct(self, indexed_rows: int) -> "Pairs":
         """Return each pair once, in order."""
         codes = np.sort(self.probe * indexed_rows + self.indexed)

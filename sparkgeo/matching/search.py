@@ -22,9 +22,11 @@ from sparkgeo.matching.groups import equal_values
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.indexing import IndexedRows, index_rows
 from sparkgeo.matching.matcher import Matcher, MatchRule, require_kind
+from sparkgeo.matching.near_index import NearIndex
+from sparkgeo.matching.near_search import NearSearch
 from sparkgeo.matching.overlap import Overlaps
 from sparkgeo.matching.pairs import Pairs
-from sparkgeo.matching.proximity import NearIndex, NearSearch, Proximity
+from sparkgeo.matching.proximity import Proximity
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Query:
         indexed = self.adapt(indexed)
         if not self.by_distance:
             Matcher(indexed.index, self.rule).prepare(probe_kind, threads)
+        if indexed.near:
+            indexed.near.prepare(probe_kind == POINT)
         return indexed
 
     def rebuild(self, rows: pa.RecordBatch, probe_kind: int | None) -> IndexedRows:
@@ -103,13 +107,17 @@ class Search:
 
     def __init__(self, query: Query, indexed: IndexedRows) -> None:
         self.query, self.rows = query, indexed.rows
-        self.matcher = Matcher(indexed.index, query.rule)
+        self._index = indexed.index
         self.overlaps = Overlaps(indexed, query.indexed, query.probe, query.probe_is_left)
         self.near = None
         self._crowd: CrowdMatcher | None = None
         if query.near and indexed.near:
             self.near = NearSearch(indexed.near, query.near, query.probe, indexed.rows)
         self.started = time.process_time()
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self._index, self.query.rule)
 
     def chunks(
         self, batch: pa.RecordBatch, need: Need = Need.ALL

@@ -1,6 +1,5 @@
 """Partial aggregates by indexed row, which Spark then merges."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,18 +13,11 @@ from sparkgeo.batches import (
     bounded_slices,
     total_row_sizes,
 )
-from sparkgeo.kernels.pairs import count_by_group
 from sparkgeo.matching.pairs import Pairs
 from sparkgeo.matching.search import Copies, Search
-from sparkgeo.operators.grouping import codes_of
+from sparkgeo.operators.grouping import codes_of, numbered
 from sparkgeo.operators.join import KEY
-from sparkgeo.operators.totals import Totals
-
-COUNT = "count"
-
-
-def state_name(column: str, state: str) -> str:
-    return f"{column}_{state}"
+from sparkgeo.operators.totals import GroupTotals, Measures
 
 
 @dataclass(frozen=True)
@@ -37,7 +29,7 @@ class AggregateRows:
     """
 
     by: tuple[str, ...]
-    measures: Mapping[str, tuple[pa.DataType, tuple[str, ...]]]
+    measures: Measures
     raw: tuple[str, ...]
     schema: pa.Schema
 
@@ -53,13 +45,11 @@ class AggregateRows:
                 )
                 yield from self._by_chunk(part, pairs, copies, weights or {})
         else:
-            counts, totals = self._start(len(search.rows))
+            totals = GroupTotals(self.measures, len(search.rows))
             for part, pairs in chunks:
-                self._add(counts, totals, pairs.indexed, pairs.probe, part)
-            met = np.flatnonzero(counts)
-            yield assemble(
-                self.schema, len(met), {KEY: copies.keys(met), **_states(counts, totals, met)}
-            )
+                totals.add(pairs.indexed, pairs.probe, part)
+            met = np.flatnonzero(totals.counts)
+            yield assemble(self.schema, len(met), {KEY: copies.keys(met), **totals.result(met)})
         if len(at_home := np.flatnonzero(copies.home)):
             zones = search.rows.select(search.query.indexed.values).append_column(
                 KEY, copies.keys(np.arange(len(search.rows)))
@@ -72,48 +62,20 @@ class AggregateRows:
     def _by_chunk(
         self, batch: pa.RecordBatch, pairs: Pairs, copies: Copies, weights: dict[str, pa.Array]
     ) -> Batches:
-        groups = np.arange(len(pairs.probe)) if self.raw else self._groups(batch, pairs)
-        members = np.empty(groups.max(initial=-1) + 1, np.int64)
-        members[groups] = np.arange(len(groups))
-        counts, totals = self._start(len(members))
-        self._add(counts, totals, groups, pairs.probe, batch)
+        groups: Integers = np.arange(len(pairs.probe))
+        members = groups
+        if not self.raw:
+            keys = (pa.array(codes_of(batch[name])[pairs.probe]) for name in self.by)
+            groups, members = numbered([pa.array(pairs.indexed), *keys], len(groups))
+        totals = GroupTotals(self.measures, len(members))
+        totals.add(groups, pairs.probe, batch)
         carried = {name: batch[name] for name in (*self.by, *self.raw)}
         sizes = total_row_sizes(list(carried.values()), len(batch))
         for part in bounded_slices(sizes[pairs.probe[members]]):
             chosen = members[part]
             columns = {name: column.take(pairs.probe[chosen]) for name, column in carried.items()}
             columns |= {name: column.take(chosen) for name, column in weights.items()}
-            columns |= _states(counts, totals, np.arange(part.start, part.stop))
+            columns |= totals.result(part)
             yield assemble(
                 self.schema, len(chosen), {KEY: copies.keys(pairs.indexed[chosen]), **columns}
             )
-
-    def _groups(self, batch: pa.RecordBatch, pairs: Pairs) -> Integers:
-        """Number the distinct combinations of indexed row and `by` values."""
-        groups = pairs.indexed
-        for name in self.by:
-            groups = codes_of(pa.array(groups * len(batch) + codes_of(batch[name])[pairs.probe]))
-        return groups
-
-    def _start(self, groups: int) -> tuple[Integers, dict[str, Totals]]:
-        totals = {name: Totals(*measure, groups) for name, measure in self.measures.items()}
-        return np.zeros(groups, np.int64), totals
-
-    @staticmethod
-    def _add(
-        counts: Integers,
-        totals: dict[str, Totals],
-        groups: Integers,
-        rows: Integers,
-        batch: pa.RecordBatch,
-    ) -> None:
-        count_by_group(groups, counts)
-        for name, total in totals.items():
-            total.add(groups, rows, batch[name])
-
-
-def _states(counts: Integers, totals: dict[str, Totals], groups: Integers) -> dict[str, pa.Array]:
-    columns = {COUNT: pa.array(counts[groups])}
-    for name, total in totals.items():
-        columns |= {state_name(name, state): array for state, array in total.result(groups).items()}
-    return columns

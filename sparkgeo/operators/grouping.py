@@ -1,68 +1,139 @@
-"""Gathering each group's values into lists, which Spark's own collect_list does by sorting rows."""
+"""GROUP BY in tasks: totals, and lists, which Spark's own collect_list makes by sorting rows."""
 
-import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkgeo.arrays import Integers
-from sparkgeo.geometry.buffers import present
+from sparkgeo.batches import Batches, bounded_batches
+from sparkgeo.geometry.buffers import binary_parts, present
+from sparkgeo.kernels.pairs import mix_bytes
+from sparkgeo.matching.indexing import IndexedRows
 from sparkgeo.matching.pairs import Pairs
+from sparkgeo.operators.totals import GroupTotals, Measures
 
-WEIGHT = "sparkgeo_rows"
-
+# If so many rows all differ, hashing the rest of a batch would hardly shorten it.
+_TRIAL_ROWS = 4096
 # Makes one value of each list, which may stand for it in a longer list.
 Combine = Callable[[pa.Array], pa.Array]
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """`values` are listed without their nulls. WEIGHT counts the rows that a row stands for."""
+    """`lists` are gathered without their nulls. Both steps give keys, lists and then states."""
 
     keys: tuple[str, ...]
-    values: Mapping[str, Combine | None]
+    lists: Mapping[str, Combine | None]
+    measures: Measures
 
     def partial(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Return rows that give the same groups: one for each, if all the values combine."""
-        rows = rows.append_column(WEIGHT, pa.array(np.ones(len(rows), np.int64)))
-        if not all(self.values.values()):
-            return rows
-        groups = self.final(rows)
-        combined = {name: each(groups[name]) for name, each in self.values.items() if each}
-        return pa.record_batch([combined.get(n, groups[n]) for n in rows.schema.names], rows.schema)
+        """Return a value for each list: of each group if all the lists combine, or of each row."""
+        every = np.arange(len(rows))
+        if all(self.lists.values()):
+            groups, columns = self._grouped(rows, is_final=False)
+            columns |= {name: each(columns[name]) for name, each in self.lists.items() if each}
+        else:
+            groups, columns = every, {name: rows[name] for name in (*self.keys, *self.lists)}
+        totals = GroupTotals(self.measures, int(groups.max()) + 1)
+        totals.add(groups, every, rows)
+        return pa.record_batch(columns | totals.result(slice(None)))
 
-    def final(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        groups: Integers = np.zeros(len(rows), np.int64)
-        for name in self.keys:
-            groups = codes_of(pa.array(groups * len(rows) + codes_of(rows[name])))
-        members, count = Pairs(groups, np.arange(len(rows))), int(groups.max()) + 1
-        some = np.empty(count, np.int64)
-        some[groups] = members.indexed
-        columns = {name: rows[name].take(some) for name in self.keys}
-        for name in self.values:
-            offsets, order = members.keep(present(rows[name])).by_probe(count)
+    def final(self, partials: pa.RecordBatch) -> pa.RecordBatch:
+        groups, columns = self._grouped(partials, is_final=True)
+        totals = GroupTotals(self.measures, int(groups.max()) + 1)
+        totals.merge(groups, partials)
+        return pa.record_batch(columns | totals.result(slice(None)))
+
+    def _grouped(
+        self, rows: pa.RecordBatch, is_final: bool
+    ) -> tuple[Integers, dict[str, pa.Array]]:
+        groups, members = numbered([rows[name] for name in self.keys], len(rows), is_final)
+        columns = {name: rows[name].take(members) for name in self.keys}
+        for name in self.lists:
+            known = Pairs(groups, np.arange(len(rows))).keep(present(rows[name]))
+            offsets, order = known.by_probe(len(members))
             columns[name] = pa.ListArray.from_arrays(offsets, rows[name].take(order))
-        weights = np.bincount(groups, rows[WEIGHT].to_numpy()).astype(np.int64)
-        return pa.record_batch(columns | {WEIGHT: weights})
+        return groups, columns
 
     def buckets(self, rows: pa.RecordBatch, count: int) -> Integers:
         """Return for each row a number below `count` that depends only on its keys."""
-        mixed = np.zeros(len(rows), np.uint64)
-        for name in self.keys:
-            encoded = rows[name].dictionary_encode("encode")
-            hashes = _hashes(encoded.dictionary)[encoded.indices.to_numpy()]
-            mixed = (mixed ^ mixed >> 29 ^ hashes) * np.uint64(0x9E3779B97F4A7C15)
-        return np.asarray((mixed >> 32) % count, np.int64)
+        return np.asarray((key_hashes([rows[name] for name in self.keys], len(rows)) >> 32) % count)
 
 
-def _hashes(values: pa.Array) -> np.ndarray:
-    if pa.types.is_integer(values.type) or pa.types.is_timestamp(values.type):
-        return np.asarray(values.cast(pa.int64()).fill_null(0).to_numpy().view(np.uint64))
-    text = values if pa.types.is_binary(values.type) else values.cast(pa.string())
-    distinct = text.cast(pa.binary()).fill_null(b"").to_numpy(zero_copy_only=False)
-    return np.fromiter(map(zlib.crc32, distinct), np.uint64, len(distinct))
+@dataclass(frozen=True)
+class TotalsByMatch:
+    """Partial totals where the keys are columns of a join's indexed side, and need no hashing.
+
+    `keys` maps each to its name there. `position` is null in rows that matched nothing.
+    """
+
+    position: str
+    open_index: Callable[[], IndexedRows]
+    keys: Mapping[str, str]
+    measures: Measures
+
+    def __call__(self, batches: Batches) -> Batches:
+        indexed = self.open_index().rows
+        totals = GroupTotals(self.measures, len(indexed) + 1)
+        for batch in batches:
+            places = batch[self.position]
+            places = places.fill_null(len(indexed)) if places.null_count else places
+            totals.add(places.to_numpy(), np.arange(len(batch)), batch)
+        met = np.flatnonzero(totals.counts)
+        rows = pa.array(met, mask=met == len(indexed))
+        keys = {name: indexed[own].take(rows) for name, own in self.keys.items()}
+        return bounded_batches(pa.record_batch(keys | totals.result(met)))
+
+
+def numbered(
+    keys: Sequence[pa.Array], rows: int, is_final: bool = False
+) -> tuple[Integers, Integers]:
+    """Return the number of each row's combination of values, and one row of each.
+
+    Unless `is_final`, equal rows may get different numbers.
+    """
+    starts: Integers = np.arange(rows)
+    if keys and rows > 1:
+        # A join repeats its streamed rows, which is cheaper to see than to hash.
+        changes = reduce(pc.or_, (pc.not_equal(key[1:], key[:-1]).fill_null(True) for key in keys))
+        if 2 * changes.true_count < rows:
+            starts = np.append(0, np.flatnonzero(changes.to_numpy(zero_copy_only=False)) + 1)
+            keys = [key.take(starts) for key in keys]
+    groups: Integers = np.arange(len(starts))
+    first = min(len(starts), _TRIAL_ROWS)
+    step = max(len(starts) // _TRIAL_ROWS, 1)
+    trial = [key.take(np.arange(first) * step) for key in keys]
+    if is_final or _codes(trial, first).max(initial=0) < _TRIAL_ROWS - 1:
+        groups = _codes(keys, len(starts))
+    members = np.empty(groups.max(initial=-1) + 1, np.int64)
+    members[groups] = starts
+    if len(starts) < rows:
+        groups = np.repeat(groups, np.diff(starts, append=rows))
+    return groups, members
+
+
+def _codes(keys: Sequence[pa.Array], rows: int) -> Integers:
+    groups = codes_of(keys[0]) if keys else np.zeros(rows, np.int64)
+    for key in keys[1:]:
+        groups = codes_of(pa.array(groups * rows + codes_of(key)))
+    return groups
+
+
+def key_hashes(keys: Sequence[pa.Array], rows: int) -> Integers:
+    """Return a number for each row that is the same for equal keys, in any process."""
+    mixed = np.zeros(rows, np.int64)
+    for key in keys:
+        if pa.types.is_integer(key.type) or pa.types.is_timestamp(key.type):
+            mixed ^= key.cast(pa.int64()).fill_null(0).to_numpy()
+        else:
+            text = key if pa.types.is_binary(key.type) else key.cast(pa.string())
+            mix_bytes(*binary_parts(text.cast(pa.binary()).fill_null(b"")), mixed)
+        mixed = (mixed ^ mixed >> 29) * -0x61C8864680B583EB
+    return mixed
 
 
 def codes_of(values: pa.Array) -> Integers:

@@ -109,7 +109,7 @@ class JoinRows:
             lone_pairs = Pairs(alone, np.full(len(alone), -1))
             pairs = Pairs.concatenate([pairs, lone_pairs]) if self.keep.pairs else lone_pairs
             yield from self._unsettled(probe, matched, copies)
-        pairs = pairs.sorted(rows)
+        pairs = pairs.in_order(rows)
         wanted = [name for name in search.query.overlaps if name in self.schema.names]
         more = search.overlaps.columns(wanted, batch, pairs) if wanted else {}
         yield from self._rows((probe, pairs.probe), (indexed, pairs.indexed), **more)
@@ -122,21 +122,24 @@ class JoinRows:
             yield from self._rows((values, waiting), **{KEY: copies.keys(waiting)})
 
     def _rows(self, *sides: tuple[Values, Integers], **more: pa.Array) -> Batches:
-        count = len(sides[0][1])
-        parts = [slice(0, count)] if count else []
-        most = count * sum(values.widest for values, _ in sides) + sum(
-            a.nbytes for a in more.values()
-        )
-        if most > BATCH_BYTES:
-            sizes = sum(values.sizes[rows] for values, rows in sides)
-            parts = list(bounded_slices(sizes + total_row_sizes(list(more.values()), count)))
-        for part in parts:
-            columns = {name: array[part] for name, array in more.items()}
-            for values, rows in sides:
-                columns |= values.take(rows[part])
-            if self.position and self.position in self.schema.names and sides[1:]:
-                columns[self.position] = _positions(sides[1][1][part])
-            yield assemble(self.schema, part.stop - part.start, columns)
+        if self.position and self.position in self.schema.names and sides[1:] and len(sides[1][1]):
+            more[self.position] = _positions(sides[1][1].copy())
+        return joined_batches(self.schema, *sides, **more)
+
+
+def joined_batches(schema: pa.Schema, *sides: tuple[Values, Integers], **more: pa.Array) -> Batches:
+    """Yield the given rows of each side beside each other, in bounded batches."""
+    count = len(sides[0][1])
+    parts = [slice(0, count)] if count else []
+    most = count * sum(values.widest for values, _ in sides) + sum(a.nbytes for a in more.values())
+    if most > BATCH_BYTES:
+        sizes = sum(values.sizes[rows] for values, rows in sides)
+        parts = list(bounded_slices(sizes + total_row_sizes(list(more.values()), count)))
+    for part in parts:
+        columns = {name: array[part] for name, array in more.items()}
+        for values, rows in sides:
+            columns |= values.take(rows[part])
+        yield assemble(schema, part.stop - part.start, columns)
 
 
 def _settled(wanted: LoneRows, matched: Flags, copies: Copies) -> Flags:

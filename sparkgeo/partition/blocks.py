@@ -21,6 +21,7 @@ _FRAGMENT_BYTES = 16 << 10
 FRAGMENTS = pa.schema(
     {"partition": pa.int32(), "order": pa.int64(), "ends_block": pa.bool_(), "bytes": pa.binary()}
 )
+_FEW_PARTITIONS, _TILE_ROWS = 24, 8192
 _PROBE_BIT, _TASK_SHIFT = 62, 34
 
 
@@ -45,9 +46,10 @@ def salted(
 
 
 class BlockWriter:
-    """Serves one task of one side."""
+    """Serves one task of one side. With `only`, it writes no other partition's blocks."""
 
-    def __init__(self, task: int, is_probe: bool, partitions: int) -> None:
+    def __init__(self, task: int, is_probe: bool, partitions: int, only: int | None = None) -> None:
+        self._only = only
         self._order, self._partitions = is_probe << _PROBE_BIT | task << _TASK_SHIFT, partitions
 
     def fragments(self, rows: pa.RecordBatch, routed: Pairs) -> Batches:
@@ -55,6 +57,14 @@ class BlockWriter:
         copies = np.bincount(routed.probe, minlength=len(rows))
         shared = routed.keep(copies[routed.probe] > 1)
         rows = rows.append_column(PARTITIONS, pa.ListArray.from_arrays(*shared.by_probe(len(rows))))
+        if self._only is not None:
+            routed = routed.keep(routed.indexed == self._only)
+        elif self._partitions > _FEW_PARTITIONS and len(routed.probe) == len(rows) > _TILE_ROWS:
+            # Sorting each tile first spares the cache a pass over all rows for each partition.
+            tiles = (routed.probe // _TILE_ROWS) * self._partitions + routed.indexed
+            if (count := int(tiles.max()) + 1) < len(rows):
+                order = Pairs(tiles, routed.probe).by_probe(count)[1]
+                rows, routed = rows.take(order), Pairs(routed.probe, routed.indexed[order])
         offsets, members = Pairs(routed.indexed, routed.probe).by_probe(self._partitions)
         for partition in np.flatnonzero(np.diff(offsets)):
             block = rows.take(members[offsets[partition] : offsets[partition + 1]]).serialize()

@@ -18,9 +18,10 @@ from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.kernels.box_tree import BoxTree, tree_over
 from sparkgeo.matching.columns import Columns
 from sparkgeo.matching.indexing import IndexedRows, index_rows
+from sparkgeo.matching.near_search import NearSearch
 from sparkgeo.matching.neighbour_lists import ranks
 from sparkgeo.matching.pairs import Pairs, runs_met
-from sparkgeo.matching.proximity import NearSearch, Oddities, Proximity
+from sparkgeo.matching.proximity import Oddities, Proximity
 from sparkgeo.matching.search import Query, Search
 from sparkgeo.partition.blocks import BlockWriter, block_schema, read_blocks, salted
 from sparkgeo.partition.curve import LAST_KEY, STEPS_PER_TASK, Steps

@@ -36,8 +36,13 @@ def partition_count(probe_bytes: int, indexed_bytes: int, cores: int) -> int:
     return cores * max(math.ceil(tasks / cores), 1)
 
 
-def map_cells(probe: Sample, indexed: Sample, partitions: int, copy_probe_rows: bool) -> CellMap:
-    """Split dense cells, salt those that cannot be split, and pack them all along a Z curve."""
+def map_cells(
+    probe: Sample, indexed: Sample, partitions: int, copy_probe_rows: bool, compact: bool = False
+) -> CellMap:
+    """Split dense cells, salt those that cannot be split, and pack them all along a Z curve.
+
+    If `compact`, each partition is one stretch of the curve.
+    """
     x, y = (np.concatenate(axis) for axis in zip(probe[:2], indexed[:2], strict=True))
     work = np.concatenate(
         [probe.bytes / _PROBE_BYTES_PER_TASK, indexed.bytes / _INDEXED_BYTES_PER_TASK]
@@ -56,7 +61,7 @@ def map_cells(probe: Sample, indexed: Sample, partitions: int, copy_probe_rows: 
     # cell: those of mostly one side, those of mostly the other, the mixed and the salted.
     usual = probe_work.sum() / max(totals.sum(), 1e-300)
     kinds = np.digitize(probe_work / np.maximum(totals, 1e-300), [usual / 2, (1 + usual) / 2])
-    kinds = np.where(slots > 1, -1, kinds)
+    kinds = np.where(slots > 1, -1, kinds) * (not compact)
     # An empty cell stays with the one before it.
     kinds = kinds[np.maximum.accumulate(np.where(totals > 0, np.arange(len(cells)), 0))]
     done = _progress(np.repeat(totals / slots, slots), np.repeat(kinds, slots))

@@ -104,6 +104,10 @@ class Router:
             return pairs.sorted(len(column))
         return pairs.distinct(cells.partitions)
 
+    def report(self) -> None:
+        self.route.columns.reader.report(self.invalid_rows)
+        self.oddities.report(self.route.columns.reader.label)
+
     def _beyond(self, boxes: Floats) -> Flags:
         return ((boxes - self._extent) * [1, 1, -1, -1]).min(axis=1) < 0
 

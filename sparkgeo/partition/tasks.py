@@ -18,15 +18,22 @@ from sparkgeo.partition.search import PartitionSearch
 
 def route_task(route: Route, salt: str | None, task: int, batches: Batches) -> Batches:
     """Yield FRAGMENTS."""
-    router, writer = Router(route), BlockWriter(task, route.is_probe, route.cells.partitions)
+    router = Router(route)
+    yield from routed_fragments(router, salt, task, batches)
+    router.report()
+
+
+def routed_fragments(
+    router: Router, salt: str | None, task: int, batches: Batches, only: int | None = None
+) -> Batches:
+    route = router.route
+    writer = BlockWriter(task, route.is_probe, route.cells.partitions, only)
     for whole, salts in salted(batches, salt, task):
         for run in route.columns.runs(whole, not same_crs(route.columns.crs, route.plane)):
             batch = whole[run]
             radii = route.near.radii(batch, route.columns, route.near.radius) if route.near else 0
             routed = router.partitions(batch[route.columns.geometry], salts[run], task, radii)
             yield from writer.fragments(batch.select(route.columns.names), routed)
-    route.columns.reader.report(router.invalid_rows)
-    router.oddities.report(route.columns.reader.label)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from sparkgeo.errors import InputError
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.matching.proximity import Proximity
 from sparkgeo.operators.join import JOIN_TYPES, JoinType
+from sparkgeo.operators.totals import has_states
 from sparkgeo.plan.nodes import Node
 from sparkgeo.plan.options import JoinOptions
 from sparkgeo.plan.side import Side
@@ -85,8 +86,7 @@ class Measure(NamedTuple):
 
     @property
     def has_states(self) -> bool:
-        plain = isinstance(self.field.dataType, T.IntegralType | T.FloatType | T.DoubleType)
-        return plain and not self.weight
+        return has_states(self.field.dataType, self.function) and not self.weight
 
 
 @dataclass(frozen=True, eq=False)

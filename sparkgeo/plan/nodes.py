@@ -4,7 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from sparkgeo.expr.tree import Expr, references
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from sparkgeo.batches import Stage
+from sparkgeo.expr.tree import Column, Expr, references
 from sparkgeo.sources.base import Source, Trusted
 
 Tree = TypeVar("Tree", bound="Node")
@@ -27,6 +31,19 @@ class SparkRows(Node):
     """Rows that only Spark can compute. `step` says what makes it so."""
 
     step: str
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange(SparkRows):
+    """The columns `types` that `stage` makes of shuffled blocks.
+
+    To go on in the stage's own task repeats it at each use, so that is done only if `is_open`.
+    """
+
+    blocks: DataFrame
+    stage: Stage
+    types: Mapping[str, T.DataType]
+    is_open: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +74,19 @@ class Vouch(Unary):
     """Says which stored boxes and cells belong to which of the child's geometry columns."""
 
     trusted: Mapping[str, Trusted]
+
+
+@dataclass(frozen=True, eq=False)
+class HashJoin(Unary):
+    """Adds `own_types` from the rows of a small `table` whose keys equal the child's."""
+
+    table: Node
+    own_types: Mapping[str, T.DataType]
+    keys: tuple[tuple[Column, Column], ...]
+    keeps_unmatched: bool
+
+    def lower(self, expr: Expr) -> Expr | None:
+        return None if self.own_types.keys() & set(references([expr])) else expr
 
 
 def trace(node: Node, expr: Expr | None) -> Iterator[tuple[Node, Expr]]:

@@ -1,7 +1,7 @@
 """Joins as the planner leaves them: with a side to index, and all that their tasks need."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -13,6 +13,7 @@ from sparkgeo.expr.tree import Expr, references
 from sparkgeo.kernels.box_tree import BoxTree
 from sparkgeo.matching.indexing import IndexedRows
 from sparkgeo.matching.overlap import overlap_type
+from sparkgeo.matching.pairs import Pairs
 from sparkgeo.matching.proximity import Proximity
 from sparkgeo.matching.search import Query
 from sparkgeo.operators.join import JoinType
@@ -20,7 +21,7 @@ from sparkgeo.operators.nearest import CLOSEST, DISTANCE, RANK
 from sparkgeo.partition.lending import Homes
 from sparkgeo.partition.routing import CellMap
 from sparkgeo.plan.explain import Plan
-from sparkgeo.plan.nodes import Node, Scan, Unary, descend
+from sparkgeo.plan.nodes import Exchange, HashJoin, Node, Scan, Unary, descend, with_leaf
 from sparkgeo.plan.relation import Relation
 from sparkgeo.spark.broadcast import BroadcastValue
 from sparkgeo.spark.driver_rows import DriverRows
@@ -111,6 +112,8 @@ class PartitionedJoin(PhysicalJoin):
     cells: CellMap
     plane: str | None
     probes_are_points: bool
+    # For sorted tables, which partitions read each side's row groups, in place of a shuffle.
+    readers: tuple[Pairs, Pairs] | None = None
 
     @property
     def shares_probe_rows(self) -> bool:
@@ -137,4 +140,18 @@ def joins_in(node: Node) -> list[BroadcastJoin]:
 def files_under(node: Node) -> frozenset[str]:
     """Return the files that this node's rows are made from, as far as the plan itself shows."""
     scans = (each.source.files for each in descend(node) if isinstance(each, Scan))
-    return frozenset().union(*scans, *(join.indexed_files for join in joins_in(node)))
+    sides = (
+        files_under(each.indexed) for each in descend(node) if isinstance(each, PartitionedJoin)
+    )
+    tables = (files_under(each.table) for each in descend(node) if isinstance(each, HashJoin))
+    return frozenset().union(
+        *scans, *sides, *tables, *(join.indexed_files for join in joins_in(node))
+    )
+
+
+def past_the_shuffle(relation: Relation) -> Relation:
+    """Return a relation whose steps run in the tasks that read its shuffle, if it has one."""
+    *_, leaf = descend(relation)
+    if isinstance(leaf, Exchange) and not joins_in(relation):
+        return with_leaf(relation, replace(leaf, is_open=True))
+    return relation

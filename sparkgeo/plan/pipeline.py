@@ -6,12 +6,13 @@ Only the columns that are asked for are made, and each filter moves down as far 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from sparkgeo.batches import Stage
+from sparkgeo.batches import Stage, chained
 from sparkgeo.expr.statistics import may_fail
 from sparkgeo.expr.tree import (
     Call,
@@ -26,15 +27,17 @@ from sparkgeo.expr.tree import (
 )
 from sparkgeo.operators.expressions import FilterRows, ProjectRows
 from sparkgeo.operators.join import JoinRows
+from sparkgeo.operators.lookup import LookUp
 from sparkgeo.operators.nearest import NearestRows
 from sparkgeo.operators.probe import Probe
-from sparkgeo.plan.nodes import Filter, Node, Project, Scan, SparkRows, Unary
+from sparkgeo.plan.nodes import Exchange, Filter, HashJoin, Node, Project, Scan, SparkRows, Unary
 from sparkgeo.plan.physical import BroadcastJoin
 from sparkgeo.plan.relation import Relation
 from sparkgeo.schema.types import arrow_schema, portable_type, spark_schema
-from sparkgeo.sources.base import Source
+from sparkgeo.sources.base import Reader, Source
 
 Types = dict[str, T.DataType]
+_MOST_LOOKUP_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,15 @@ class Pipeline:
     A Source is read by the tasks themselves. A Relation is computed by Spark, because of `cause`.
     """
 
-    feed: Source | Relation
+    feed: Source | Relation | Exchange
     types: Types
     conditions: tuple[Expr, ...] = ()
     steps: tuple[Stage, ...] = ()
     joins: tuple[BroadcastJoin, ...] = ()
     cause: str | None = None
     calls_functions: bool = False
+    # Whether it looks up keys in a catalog table, whose files it has pinned.
+    looks_up_a_table: bool = False
     # The DataFrame whose files the tasks read in Spark's place.
     stands_for: DataFrame | None = None
 
@@ -59,8 +64,21 @@ class Pipeline:
         """A source gives the same rows in the same order each time, which Spark may not."""
         return self.feed if isinstance(self.feed, Source) else None
 
+    @property
+    def freezes_a_table(self) -> bool:
+        """Spark lists a catalog table's files at each use. Only a spatial join may pin them."""
+        is_table = self.looks_up_a_table or (self.source and self.source.is_table)
+        return bool(is_table and not self.joins)
+
     def then(self, step: Stage) -> "Pipeline":
         return replace(self, steps=(*self.steps, step))
+
+    def reader(self, spark: SparkSession | None = None) -> Reader:
+        """Return what runs parts of the source through the steps. `spark` keeps it small."""
+        assert self.source is not None
+        schema, steps = arrow_schema(spark_schema(self.types)), self.steps
+        read = self.source.task_reader(spark, schema) if spark else self.source.reader(schema)
+        return lambda parts: chained(steps, read(parts))
 
     def __str__(self) -> str:
         if isinstance(self.feed, Source):
@@ -107,6 +125,11 @@ def _compile(node: Node, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) 
         return _join(node, wanted, conditions)
     if isinstance(node, Scan):
         return _scan(node.source, wanted, conditions)
+    if isinstance(node, HashJoin):
+        return _looked_up(node, wanted, conditions)
+    if isinstance(node, Exchange) and node.is_open:
+        _require_safe([*wanted.values(), *conditions])
+        return _finished(Pipeline(node, dict(node.types), steps=(node.stage,)), wanted, conditions)
     if isinstance(node, SparkRows):
         raise _OnlySparkError(node.step)
     assert isinstance(node, Unary)
@@ -130,7 +153,7 @@ def _typed(lowered: Expr, expr: Expr) -> Expr:
 def _relation(node: Relation, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
     try:
         below = _below(node, wanted, conditions)
-        if (below.source or below.joins) and not node.is_held:
+        if (below.joins or not isinstance(below.feed, Relation)) and not node.is_held:
             is_first = below.stands_for is None and below.source and below.source.spark_reads
             return replace(below, stands_for=node.df) if is_first else below
         cause = below.cause or "a checkpoint"
@@ -154,10 +177,7 @@ def _scan(source: Source, wanted: dict[str, Expr], conditions: tuple[Expr, ...])
 
 def _join(join: BroadcastJoin, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
     query, own = join.query, join.own_types
-    early = [each for each in conditions if join.lower(each) is not None and not calls_in([each])]
-    pushed, after = tuple(map(_row_by_row, early)), tuple(c for c in conditions if c not in early)
-    if unsafe := next(filter(may_fail, [*wanted.values(), *after]), None):
-        raise _OnlySparkError(f"{unsafe}, which may overflow or divide by zero")
+    pushed, after = _around(join, wanted, conditions)
     names = references([*wanted.values(), *after])
     made = {name: own[name] for name in names if name in own}
     if query.first_only and join.kept.probe == "unmatched" and not (made or after):
@@ -172,6 +192,44 @@ def _join(join: BroadcastJoin, wanted: dict[str, Expr], conditions: tuple[Expr, 
     query = replace(query, probe=replace(query.probe, values=tuple(carried)))
     probing = replace(below, joins=(*below.joins, join)).then(Probe(query, join.index.open, rows))
     return _finished(probing, wanted, after)
+
+
+def _around(
+    join: Unary, wanted: dict[str, Expr], conditions: tuple[Expr, ...]
+) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    """Return the conditions to test before a join, and those to test after it."""
+    early = [each for each in conditions if join.lower(each) is not None and not calls_in([each])]
+    after = tuple(each for each in conditions if each not in early)
+    _require_safe([*wanted.values(), *after])
+    return tuple(map(_row_by_row, early)), after
+
+
+def _require_safe(exprs: Sequence[Expr]) -> None:
+    if unsafe := next(filter(may_fail, exprs), None):
+        raise _OnlySparkError(f"{unsafe}, which may overflow or divide by zero")
+
+
+def _looked_up(join: HashJoin, wanted: dict[str, Expr], conditions: tuple[Expr, ...]) -> Pipeline:
+    pushed, after = _around(join, wanted, conditions)
+    used, (ours, theirs) = _types([*wanted.values(), *after]), zip(*join.keys, strict=True)
+    brought = {name: kind for name, kind in used.items() if name in join.own_types} | _types(theirs)
+    carried = {name: kind for name, kind in used.items() if name not in brought} | _types(ours)
+    table = _compile(join.table, _columns(brought), ())
+    below = _compile(join.child, _columns(carried), pushed)
+    # Spark would call a side's functions only on the rows that it has not already dropped.
+    if not (below.source and table.source) or below.calls_functions or table.calls_functions:
+        raise _OnlySparkError("the step Join")
+    if table.source.size(list(table.types)) > _MOST_LOOKUP_BYTES:
+        raise _OnlySparkError("the step Join")
+    step = LookUp(
+        partial(table.reader(), range(table.source.parts)),
+        arrow_schema(spark_schema(brought)),
+        tuple((a.name, b.name) for a, b in join.keys),
+        join.keeps_unmatched,
+        arrow_schema(spark_schema(used or _types(ours))),
+    )
+    below = replace(below, looks_up_a_table=below.looks_up_a_table or table.source.is_table)
+    return _finished(below.then(step), wanted, after)
 
 
 def _row_by_row(condition: Expr) -> Expr:

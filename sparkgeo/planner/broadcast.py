@@ -60,7 +60,7 @@ def plan_broadcast(
     built = query.prepare(built, kind, threads)
     if built.near:
         built.near.oddities.report(reader.label)
-    probe, skipped = without_far_rows(probe, lambda: index.layer.shapes.box, join)
+    probe, skipped = without_far_rows(probe, index.layer.boxes, join)
     why = f"the {indexed.name} side is the cheapest that fits in memory ({describe_sizes(sizes)})"
     shared = broadcast(spark, built, partial(query.rebuild, built.rows, kind))
     types = indexed.relation.types(indexed.columns.values)

@@ -41,6 +41,7 @@ def require_meeting(left_crs: str | None, right_crs: str | None, plane: str | No
         left_crs
         and right_crs
         and plane
+        and not same_crs(left_crs, right_crs)
         and horizontal(left_crs).datum != horizontal(right_crs).datum
     ):
         for crs in (left_crs, right_crs):

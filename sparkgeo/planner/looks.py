@@ -31,7 +31,6 @@ from sparkgeo.spark.holding import held, is_cacheable
 from sparkgeo.spark.lineage import cost_of
 from sparkgeo.spark.lineage.labels import made_from
 from sparkgeo.spark.lineage.model import Cost
-from sparkgeo.stages.collecting import read_here
 from sparkgeo.stages.pipelines import frame, is_repeatable, pipeline, run
 
 FIRST_ROWS = 256
@@ -116,7 +115,7 @@ def _first_read(planned: Pipeline, kind: pa.DataType) -> pa.Array | None:
     if planned.source is None:
         return None
     parts = planned.source.parts
-    found = (batch[0].drop_null() for batch in read_here(planned, range(min(parts, _FIRST_PARTS))))
+    found = (batch[0].drop_null() for batch in planned.reader()(range(min(parts, _FIRST_PARTS))))
     first = next(filter(len, found), None if parts > _FIRST_PARTS else pa.array([], kind))
     return None if first is None else first[:FIRST_ROWS]
 

@@ -13,8 +13,8 @@ from pyspark.sql import functions as F
 
 from sparkgeo.expr.binding import BOOLEAN
 from sparkgeo.expr.tree import Column, first_opaque
-from sparkgeo.plan.nodes import Filter, Node, Scan, Unary, descend, with_leaf
-from sparkgeo.plan.physical import joins_in
+from sparkgeo.plan.nodes import Filter, HashJoin, Node, Scan, Unary, descend, with_leaf
+from sparkgeo.plan.physical import BroadcastJoin
 from sparkgeo.plan.relation import Relation
 from sparkgeo.sources.parquet_scan import ParquetScan
 from sparkgeo.sources.row_groups import MASK, ParquetFile
@@ -30,7 +30,8 @@ _WORDS = pa.schema(dict.fromkeys(("file", "word", "bits"), pa.int64()))
 def with_row_mask(relation: Relation, names: list[str]) -> Relation:
     """Return a relation that tasks can read, if only its filters stood in the way."""
     is_own = relation.rows is None and not relation.is_held
-    if not is_own or joins_in(relation) or is_repeatable(relation, names):
+    is_joined = any(isinstance(node, BroadcastJoin | HashJoin) for node in descend(relation))
+    if not is_own or is_joined or is_repeatable(relation, names):
         return relation
     conditions = [c for n in descend(relation) if isinstance(n, Filter) for c in n.conditions]
     steps = filter(None, (first_opaque([each]) for each in conditions))

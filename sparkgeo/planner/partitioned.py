@@ -4,14 +4,17 @@ from dataclasses import replace
 from functools import partial
 
 from sparkgeo.errors import InputError
+from sparkgeo.geometry.crs import same_crs
 from sparkgeo.partition.packing import map_cells, partition_count
 from sparkgeo.plan.explain import Plan
 from sparkgeo.plan.logical import SpatialJoin
 from sparkgeo.plan.physical import PartitionedJoin, PhysicalJoin
 from sparkgeo.plan.side import Side
+from sparkgeo.planner.colocation import colocated
 from sparkgeo.planner.crs import require_lon_lat
 from sparkgeo.planner.looks import first_shapes, tally
 from sparkgeo.planner.nearest import plan_nearest
+from sparkgeo.planner.pruning import group_boxes
 from sparkgeo.planner.queries import Outline, plan_query
 from sparkgeo.planner.sampling import sample_sides
 from sparkgeo.planner.sizes import Size, describe_sizes
@@ -44,23 +47,33 @@ def plan_partitioned(
         query, plan, _ = plan_query(join, *outlines)
         plan = described(plan, "a Hilbert curve")
         return plan_nearest(probe, indexed, query, kept, plan, measured[indexed])
-    samples = sample_sides(measured, partitions)
     if condition.first_only and probe.columns.distance:
         raise InputError(
             "when the zones are partitioned, tag cannot take each left row's own distance. "
             "Use sg.join, or one distance for all."
         )
-    if condition.first_only and not samples[probe].rows["is_point"].to_numpy().all():
-        raise InputError(
-            "tag takes only points when the zones are partitioned, and the left side holds lines "
-            "or polygons. Use sg.join, or make the zones small enough to broadcast."
-        )
-    query, plan, plane = plan_query(
-        join, *(o._replace(points=samples[o.side].points) for o in outlines)
-    )
-    streamed, held = (samples[side].in_plane(plane) for side in measured)
-    cells = map_cells(streamed, held, partitions, not condition.first_only)
-    routing = f"{len(cells.boxes):,} QR cells, of which {cells.salted_cells} are salted"
+    stored = None
+    if same_crs(probe.crs, indexed.crs) and not join.options.uses_fixed_grid:
+        has_boxes = all(group_boxes(side) is not None for side in measured)
+        if has_boxes and (probe.surely_points or not condition.first_only):
+            guessed = (o._replace(points=measured[o.side].points) for o in outlines)
+            query, plan, plane = plan_query(join, *guessed)
+            stored = colocated(query, plane, measured, partitions)
+    if stored:
+        cells, readers, reads = stored
+        how = f", with no shuffle: tasks read each row group {reads:.1f} times on average"
+    else:
+        samples, readers, how = sample_sides(measured, partitions), None, ""
+        if condition.first_only and not samples[probe].rows["is_point"].to_numpy().all():
+            raise InputError(
+                "tag takes only points when the zones are partitioned, and the left side holds "
+                "lines or polygons. Use sg.join, or make the zones small enough to broadcast."
+            )
+        sampled = (o._replace(points=samples[o.side].points) for o in outlines)
+        query, plan, plane = plan_query(join, *sampled)
+        streamed, held = (samples[side].in_plane(plane) for side in measured)
+        cells = map_cells(streamed, held, partitions, not condition.first_only)
+    routing = f"{len(cells.boxes):,} QR cells, of which {cells.salted_cells} are salted{how}"
     return PartitionedJoin(
         probe.relation,
         indexed.relation.types(indexed.columns.values),
@@ -71,4 +84,5 @@ def plan_partitioned(
         cells,
         plane,
         probe.surely_points,
+        readers,
     )

@@ -22,9 +22,10 @@ from sparkgeo.sources.base import Covering
 from sparkgeo.sources.parquet_scan import ParquetScan
 
 
-def group_boxes(side: Side) -> Floats | None:
-    """Return a box for each of the side's row groups, if their footers give any."""
+def group_boxes(side: Side, narrowed: ParquetScan | None = None) -> Floats | None:
+    """Return a box for each of the side's row groups, or of some, if their footers give any."""
     scan, geometry = side.stored_geometry or (None, None)
+    scan = narrowed or scan
     boxes = scan.boxes(geometry) if isinstance(scan, ParquetScan) and geometry else None
     if boxes is None:
         return None

@@ -8,6 +8,7 @@ from sparkgeo.expr.tree import Expr, Opaque
 from sparkgeo.plan.nodes import Filter, Node, Project, Scan, SparkRows, Vouch, descend
 from sparkgeo.plan.physical import files_under
 from sparkgeo.plan.relation import Relation
+from sparkgeo.planner.lookups import hash_join
 from sparkgeo.schema.types import Fields
 from sparkgeo.sources.base import Trusted
 from sparkgeo.sources.discovery import scan_of
@@ -16,17 +17,21 @@ from sparkgeo.sources.tables import DriverTable
 from sparkgeo.spark.broadcast import INLINE_BYTES
 from sparkgeo.spark.lineage import files_in, lineage_of
 from sparkgeo.spark.lineage.labels import labelled
-from sparkgeo.spark.lineage.model import ParquetFiles
+from sparkgeo.spark.lineage.model import KeyJoin, Lineage, ParquetFiles
 from sparkgeo.spark.session import is_connect
 
 
 def relation_of(df: DataFrame, prefix: str = "c") -> Relation:
     fields = {f"{prefix}{at}": field for at, field in enumerate(df.schema.fields)}
-    return Relation(_node(df, fields), df, prefix, fields)
+    return Relation(_node(df, lineage_of(df), fields), df, prefix, fields)
 
 
-def _node(df: DataFrame, fields: Fields) -> Node:
-    leaf, columns, conditions = lineage_of(df)
+def _node(df: DataFrame, lineage: Lineage, fields: Fields) -> Node:
+    leaf, columns, conditions = lineage
+    if isinstance(leaf, KeyJoin):
+        sides = (leaf.left, leaf.left_schema), (leaf.right, leaf.right_schema)
+        left, right = (_node(df, each, {f.name: f for f in schema}) for each, schema in sides)
+        leaf = hash_join(leaf, left, right) or "the step Join"
     if isinstance(leaf, ParquetFiles):
         leaf = _scanned(df, leaf, conditions)
     if isinstance(leaf, str):

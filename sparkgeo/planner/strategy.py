@@ -35,7 +35,7 @@ from sparkgeo.stages.rows import why_spark_reads
 log = logging.getLogger("sparkgeo")
 
 # Such an index is no larger than its rows are reckoned to be, where others are this much larger.
-_POINT_TREE_SAVING = 2.5
+_POINT_INDEX_SAVING = 2.5
 
 
 def plan_join(join: SpatialJoin) -> PhysicalJoin:
@@ -87,9 +87,11 @@ def _on_stored_grid(join: SpatialJoin) -> JoinOptions:
     return replace(options, cell_size=min(sizes)) if sizes and options.grid != "h3" else options
 
 
-def _has_a_point_tree(join: SpatialJoin, side: Side) -> bool:
-    """Return whether this side's index would be that of points which only polygons look into."""
-    other = join.other(side)
+def _has_a_point_index(join: SpatialJoin, side: Side) -> bool:
+    """Return whether this side's index would be one of the two that hold only bare points."""
+    other, near = join.other(side), join.condition.near
+    if near and near.distance and not (near.k or side.columns.keys or join.overlaps):
+        return join.condition.predicate == "dwithin" and side.surely_points and other.surely_points
     is_plain = join.options.mode in ("auto", "hybrid") and not (
         join.condition.near or join.overlaps
     )
@@ -111,8 +113,8 @@ def _choose(join: SpatialJoin) -> tuple[PhysicalJoin, Side]:
     def candidate(name: str) -> Candidate:
         side = sides[name]
         limit = BROADCAST_LIMIT if stored_size(side) else jvm_limit(side.relation.spark)
-        if _has_a_point_tree(join, side):
-            limit = int(limit * _POINT_TREE_SAVING)
+        if _has_a_point_index(join, side):
+            limit = int(limit * _POINT_INDEX_SAVING)
         return Candidate(
             lambda rows: measure(ready(name, Cost.HIGH), rows), limit, holds_points(side)
         )

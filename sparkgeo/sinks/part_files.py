@@ -18,7 +18,7 @@ from sparkgeo.batches import Batches, bounded_slices, total_row_sizes
 from sparkgeo.errors import InputError, blaming_the_store
 from sparkgeo.geometry.native import Native
 from sparkgeo.geometry.reader import GeometryReader
-from sparkgeo.geometry.wkb_types import types_in
+from sparkgeo.geometry.wkb_types import base_names, types_in
 from sparkgeo.operators.derive import Derive, require_unchanged
 from sparkgeo.schema.derived import BOX_SIDES
 from sparkgeo.schema.geometry_type import GeometryType
@@ -30,6 +30,8 @@ WRITTEN = pa.schema({"staged": pa.string(), "name": pa.string(), "rows": pa.int6
 # Holds the columns of a table that has no rows.
 EMPTY_PART = "part-empty"
 
+# The digits that a double has beyond a float's.
+_EXTRA_BITS = (1 << 29) - 1
 _ROW_GROUP_BYTES = 32 << 20
 _MOST_FILE_BYTES = 1 << 30
 _ROWS_TO_JUDGE_DICTIONARY = 8192
@@ -134,6 +136,9 @@ class PartWriter:
         derived = self.derive(arrays[self.primary])
         require_unchanged(batch, self.claimed, self.derive, derived)
         seen.add_boxes(derived[0])
+        is_users = self.derive.box_name in self.claimed.values()
+        if not is_users and base_names(seen.types[self.primary]) == {"Point"}:
+            derived[0] = _rounded_outward(derived[0])
         if self.native:
             types = seen.types[self.primary] | {self.native.wkb_type}
             if Native.holding(types, self.readers[self.primary].label) != self.native:
@@ -156,12 +161,28 @@ class PartWriter:
         leaves = [
             column.path for column in pq.read_metadata(pa.BufferReader(sink.getvalue())).schema
         ]
+        sides = (f"{self.derive.box_name}.",) if self.derive else ()
         return {
             "use_dictionary": repeating,
+            # Snappy would keep most of the zeros in rounded sides.
+            "compression": {
+                leaf: "zstd" if leaf.startswith(sides) else "snappy" for leaf in leaves
+            },
             "write_statistics": [leaf for leaf in leaves if leaf not in self.geo_types],
             # A stored Arrow schema would hide the keys that are added at the end from PyArrow.
             "store_schema": False,
         }
+
+
+def _rounded_outward(boxes: pa.StructArray) -> pa.StructArray:
+    """Keep a float's digits. Exact sides would be over half of a table of points."""
+    sides = []
+    for side, way in zip(BOX_SIDES, (-1, -1, 1, 1), strict=True):
+        bits = boxes.field(side).to_numpy(zero_copy_only=False).view(np.int64)
+        is_away_from_zero = (bits < 0) == (way < 0)
+        sides.append((bits + is_away_from_zero * _EXTRA_BITS & ~_EXTRA_BITS).view(np.float64))
+    nulls = boxes.is_null() if boxes.null_count else None
+    return pa.StructArray.from_arrays(sides, fields=list(boxes.type), mask=nulls)
 
 
 @dataclass

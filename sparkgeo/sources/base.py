@@ -115,8 +115,14 @@ def map_source(
         mine = [tasks[n] for batch in numbers for n in batch[0].to_pylist()]
         return stage(chain.from_iterable(map(reader, mine)))
 
-    numbers = spark.range(0, len(tasks), 1, max(len(tasks), 1))
-    if stands_for is not None:
-        # Spark refuses to overwrite a table that a query reads. It looks before it drops this.
-        numbers = numbers.union(stands_for.where("false").selectExpr("0L"))
+    numbers = task_numbers(spark, len(tasks), [stands_for])
     return map_batches(made_from(numbers, source.files | other_files), read, output)
+
+
+def task_numbers(spark: SparkSession, count: int, read: Sequence[DataFrame | None]) -> DataFrame:
+    """Return a row in each of so many tasks, which read the files of these frames."""
+    numbers = spark.range(0, count, 1, max(count, 1))
+    for frame in (each for each in read if each is not None):
+        # Spark refuses to overwrite a table that a query reads. It looks before it drops this.
+        numbers = numbers.union(frame.where("false").selectExpr("0L"))
+    return numbers

@@ -13,6 +13,7 @@ import threading
 import uuid
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -76,15 +77,17 @@ def broadcast(
     if packed.size <= INLINE_BYTES:
         return BroadcastValue(_as_bytes(packed))
     name, cache = uuid.uuid4().hex, None
+    rebuild = rebuild or partial(_itself, content)
     if runs_here(spark):
         cache = MappedCache(Path(_spark_files().getRootDirectory(), _CACHE_FOLDER))
-        cache.put(name, packed)
-    rebuild = rebuild or partial(_itself, content)
-    if (small := Packed(rebuild)).size <= INLINE_BYTES:
-        return BroadcastValue(_as_bytes(small), name, cache)
-    return BroadcastValue(
-        (_artifact if is_connect(spark) else broadcast_variable)(spark, rebuild), name, cache
-    )
+    with ThreadPoolExecutor(1) as pool:
+        stored = pool.submit(lambda: cache.put(name, packed) if cache else None)
+        if (small := Packed(rebuild)).size <= INLINE_BYTES:
+            body: Any = _as_bytes(small)
+        else:
+            body = (_artifact if is_connect(spark) else broadcast_variable)(spark, rebuild)
+        stored.result()
+    return BroadcastValue(body, name, cache)
 
 
 def _itself(content: Content) -> Content:

@@ -18,15 +18,17 @@ from sparkgeo.batches import Batches, Stage, conform
 from sparkgeo.schema.types import arrow_schema, spark_schema
 from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions
 
+# Far more than a task leaves behind, and fewer than an import or a compilation does.
+_FEW_OBJECTS = 30_000
 # Yields, in one or more pieces for each batch, a value for every row.
 Compute = Callable[[Batches], Iterator[pa.Array]]
 
 
-@functools.cache
 def spare_the_collector() -> None:
     """PySpark collects garbage after each task; walking the imported libraries takes it 40 ms."""
-    gc.collect()
-    gc.freeze()
+    if len(gc.get_objects()) > _FEW_OBJECTS:
+        gc.collect()
+        gc.freeze()
 
 
 @functools.cache

@@ -107,6 +107,8 @@ def _local_settings() -> dict[str, str]:
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 1),
         "spark.buffer.size": str(1 << 20),
         "spark.shuffle.checksum.enabled": "false",
+        # Coordinates hardly compress, and here they cross no network.
+        "spark.shuffle.compress": "false",
         "spark.shuffle.file.buffer": "512k",
         "spark.python.sql.dataFrameDebugging.enabled": "false",
     }
@@ -135,6 +137,12 @@ def parallelism(spark: SparkSession) -> int:
         return spark.sparkContext.defaultParallelism
     shuffle = str(spark.conf.get("spark.sql.shuffle.partitions"))
     return min(int(shuffle), _MOST_CONNECT_TASKS) if shuffle.isdigit() else _MOST_CONNECT_TASKS
+
+
+def shuffle_tasks(spark: SparkSession) -> int:
+    """Return how many tasks should read a shuffle whose size is not known."""
+    asked = str(spark.conf.get("spark.sql.shuffle.partitions"))
+    return max(int(asked) if asked.isdigit() else 0, parallelism(spark))
 
 
 def jvm_limit(spark: SparkSession) -> int:

@@ -73,9 +73,12 @@ class Spatial:
 
 def is_movable(condition: Node) -> bool:
     """Return whether a condition gives the same answer wherever its columns are at hand."""
-    calls = {call.name.lower() for call in condition.find_all(exp.Anonymous)}
     sources = owners(condition)
-    return bool(sources) and None not in sources and not calls & _UNSTABLE
+    return bool(sources) and None not in sources and is_stable(condition)
+
+
+def is_stable(node: Node) -> bool:
+    return not {call.name.lower() for call in node.find_all(exp.Anonymous)} & _UNSTABLE
 
 
 def equated(condition: Any, ours: set[int], theirs: set[int]) -> tuple[Node, Node] | None:

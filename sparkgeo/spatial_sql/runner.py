@@ -26,6 +26,7 @@ class Runner(Builder[Any]):
     def __init__(self, spark: SparkSession, args: Mapping[str, Any]) -> None:
         self.spark, self.args, self.has_arrow = spark, args, has_arrow_functions(spark)
         self.views: dict[str, DataFrame] = {}
+        self.has_joined = False
 
     @cached_property
     def is_case_sensitive(self) -> bool:

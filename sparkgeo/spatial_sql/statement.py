@@ -91,7 +91,7 @@ def _plan(runner: Runner, node: Any) -> Any:
     if isinstance(node, exp.Select):
         is_planned = plan_select(runner, node)
         if grouped := plan_grouping(runner, node):
-            return node.replace(grouped)
+            node, is_planned = node.replace(grouped), True
         fuse_calls(runner, node, is_planned)
     elif isinstance(node, exp.CTE):
         hold_if_unstable(runner, node)

@@ -193,6 +193,7 @@ class Steps:
             rows = api.join(left, right, spatial.predicate, how=kind, **options | distance)
         else:
             rows = api.nearest(left, right, how=kind, **options | distance)
+        self._runner.has_joined = True
         brought = options["columns"] if kind not in ("semi", "anti") else []
         names = [*left.columns, *brought, measured]
         wanted = {

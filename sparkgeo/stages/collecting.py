@@ -16,22 +16,16 @@ from sparkgeo.geometry.buffers import binary_array
 from sparkgeo.matching.columns import Columns
 from sparkgeo.plan.pipeline import Pipeline
 from sparkgeo.plan.relation import Relation
-from sparkgeo.schema.types import arrow_schema, spark_schema
+from sparkgeo.schema.types import spark_schema
 from sparkgeo.sources.base import Source
 from sparkgeo.spark.feeds import collect_arrow
 from sparkgeo.spark.session import jvm_limit, parallelism
-from sparkgeo.stages.pipelines import chained, frame, launch, pipeline
+from sparkgeo.stages.pipelines import frame, launch, pipeline
 
 _COUNTS = ("rows", "bytes", "geometry_bytes", "stopped", "dropped")
 _GATHERED = pa.schema({**dict.fromkeys(_COUNTS, pa.int64()), "block": pa.binary()})
 # A task may hold so many times its even share of a limit.
 _UNEVENNESS = 2
-
-
-def read_here(planned: Pipeline, parts: range) -> Batches:
-    assert planned.source is not None
-    reader = planned.source.reader(arrow_schema(spark_schema(planned.types)))
-    return chained(planned.steps, reader(parts))
 
 
 def source_at_hand(planned: Pipeline) -> Source | None:
@@ -49,12 +43,12 @@ def collect(relation: Relation, names: Sequence[str], limit: int) -> pa.Table | 
         output = spark_schema(relation.types(names))
         rows = launch(relation.spark, planned, output) if source else frame(relation, names)
         return collect_arrow(rows, schema)
-    size = 0
+    size, reader = 0, planned.reader()
 
     def read(part: int) -> list[pa.RecordBatch]:
         nonlocal size
         batches = []
-        for batch in read_here(planned, range(part, part + 1)):
+        for batch in reader(range(part, part + 1)):
             size += batch.nbytes
             if size > limit:
                 raise MemoryError

@@ -8,13 +8,24 @@ from pyspark.sql import types as T
 from sparkgeo.batches import Batches
 from sparkgeo.matching.search import Operator
 from sparkgeo.operators.probe import Probe
+from sparkgeo.partition.colocation import StoredSide
 from sparkgeo.partition.lending import Lend
 from sparkgeo.partition.routing import Route
 from sparkgeo.partition.tasks import JoinPartitions, route_task
-from sparkgeo.plan.physical import BroadcastJoin, PartitionedJoin, PartitionedNearest, PhysicalJoin
+from sparkgeo.plan.nodes import Exchange
+from sparkgeo.plan.physical import (
+    BroadcastJoin,
+    PartitionedJoin,
+    PartitionedNearest,
+    PhysicalJoin,
+    files_under,
+)
+from sparkgeo.plan.pipeline import Types
+from sparkgeo.sources.base import task_numbers
 from sparkgeo.spark.feeds import map_batches
+from sparkgeo.spark.lineage.labels import made_from
 from sparkgeo.spark.shuffle import PLACED, placed, shuffled
-from sparkgeo.stages.pipelines import run
+from sparkgeo.stages.pipelines import exchanged, pipeline, run
 from sparkgeo.stages.routing import routed_blocks
 
 
@@ -23,8 +34,17 @@ def run_join(join: PhysicalJoin, operator: Operator, output: T.StructType) -> Da
     query = join.query
     if isinstance(join, BroadcastJoin):
         return run(join.child, query.probe.names, Probe(query, join.index.open, operator), output)
+    return exchanged(partition_exchange(join, operator, output))
+
+
+def partition_exchange(join: PhysicalJoin, operator: Operator, output: T.StructType) -> Exchange:
     assert isinstance(join, PartitionedJoin | PartitionedNearest)
+    query = join.query
     schemas = join.child.schema(query.probe.names), join.indexed.schema(query.indexed.names)
+    at_home = JoinPartitions(query, operator, *schemas, join.shares_probe_rows)
+    types = {field.name: field.dataType for field in output}
+    if isinstance(join, PartitionedJoin) and join.readers:
+        return _in_place(join, at_home, types)
     if isinstance(join, PartitionedJoin):
         count = join.cells.partitions
         blocks = _by_cell(join, True).union(_by_cell(join, False))
@@ -32,8 +52,22 @@ def run_join(join: PhysicalJoin, operator: Operator, output: T.StructType) -> Da
         count = join.probe_homes.steps.tasks
         visiting = shuffled(_along_curve(join, True).union(_along_curve(join, False)), count)
         blocks = map_batches(visiting, placed(Lend(query, *schemas, count), count), PLACED)
-    at_home = JoinPartitions(query, operator, *schemas, join.shares_probe_rows)
-    return map_batches(shuffled(blocks, count), at_home, output)
+    return Exchange("a partitioned join", shuffled(blocks, count), at_home, types)
+
+
+def _in_place(join: PartitionedJoin, at_home: JoinPartitions, types: Types) -> Exchange:
+    spark, query, sides = join.child.spark, join.query, list[StoredSide]()
+    plans = pipeline(join.child, query.probe.names), pipeline(join.indexed, query.indexed.names)
+    for planned, readers, is_probe in zip(plans, join.readers or (), (True, False), strict=True):
+        route = Route.of(query, join.cells, is_probe, join.plane)
+        sides.insert(0, StoredSide(route, readers, planned.reader(spark)))
+
+    def stage(numbers: Batches) -> Batches:
+        mine = [number for batch in numbers for number in batch[0].to_pylist()]
+        return at_home(part for n in mine for side in sides for part in side.fragments(n))
+
+    numbers = task_numbers(spark, join.cells.partitions, [each.stands_for for each in plans])
+    return Exchange("a partitioned join", made_from(numbers, files_under(join)), stage, types)
 
 
 def _by_cell(join: PartitionedJoin, is_probe: bool) -> DataFrame:

@@ -56,7 +56,7 @@ def rows_from_tasks(node: Relation | BroadcastJoin, types: Types) -> DataFrame:
     fetched = _seldom_read(node, types, whole) if has_arrow_functions(spark) else {}
     # A lookup repays its broadcast only where each indexed row is matched many times.
     rows_read = whole.source.rows if whole.source and whole.source.is_sized else math.inf
-    repeated = (join for join in whole.joins if join.rows.count <= max(rows_read, _FEW_ROWS))
+    repeated = (join for join in whole.joins if join.rows.count <= max(rows_read / 4, _FEW_ROWS))
     looked_up = {join: found for join in repeated if (found := _wide(node, types, join))}
     late = {*fetched, *(name for found in looked_up.values() for name in found)}
     positions = [POSITION] * bool(fetched) + [join.position for join in looked_up]

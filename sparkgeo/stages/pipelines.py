@@ -1,14 +1,15 @@
 """Running a pipeline in Spark's tasks."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparkgeo.batches import Batches, Stage, conform
+from sparkgeo.batches import Stage, chained, conform
 from sparkgeo.expr.tree import Expr
+from sparkgeo.plan.nodes import Exchange
 from sparkgeo.plan.pipeline import Pipeline, pipeline_of
 from sparkgeo.plan.relation import Relation
 from sparkgeo.schema.types import arrow_schema, spark_schema
@@ -47,9 +48,11 @@ def launch(spark: SparkSession, planned: Pipeline, output: T.StructType) -> Data
     indexed = frozenset().union(*(join.indexed_files for join in planned.joins))
     if isinstance(planned.feed, Source):
         return map_source(spark, planned.feed, schema, stage, output, indexed, planned.stands_for)
+    if isinstance(planned.feed, Exchange):
+        return map_batches(planned.feed.blocks, stage, output)
     rows = made_from(frame(planned.feed, schema.names, planned.conditions), indexed)
     return map_batches(rows, lambda batches: stage(conform(b, schema) for b in batches), output)
 
 
-def chained(steps: Sequence[Stage], batches: Batches) -> Batches:
-    return reduce(lambda rows, step: step(rows), steps, batches)
+def exchanged(node: Exchange) -> DataFrame:
+    return map_batches(node.blocks, node.stage, spark_schema(dict(node.types)))

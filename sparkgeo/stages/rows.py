@@ -8,11 +8,11 @@ from pyspark.sql import types as T
 
 from sparkgeo.operators.join import KEY, MATCHED, JoinRows, JoinType, LoneRows
 from sparkgeo.operators.nearest import NearestRows
-from sparkgeo.plan.nodes import SparkRows
+from sparkgeo.plan.nodes import Exchange, SparkRows
 from sparkgeo.plan.physical import BroadcastJoin, PhysicalJoin
 from sparkgeo.schema.types import arrow_schema, spark_schema
 from sparkgeo.spark.session import has_arrow_functions
-from sparkgeo.stages.joins import run_join
+from sparkgeo.stages.joins import partition_exchange, run_join
 from sparkgeo.stages.late_columns import fits_in_jvm, rows_from_tasks
 from sparkgeo.stages.match_lists import rows_by_lists
 from sparkgeo.stages.pipelines import is_repeatable, pipeline
@@ -26,7 +26,7 @@ def joined_rows(join: PhysicalJoin) -> DataFrame:
     """Return the kept rows under positional names."""
     kept = join.kept
     if not isinstance(join, BroadcastJoin):
-        unsettled = kept.indexed or (kept.probe if join.shares_probe_rows else None)
+        unsettled = _unsettled(join)
         return _settled(_emitted(join, True), unsettled) if unsettled else _emitted(join, False)
     if kept.indexed:
         return _with_lone_indexed_rows(join)
@@ -68,11 +68,26 @@ def _goes_by_lists(join: BroadcastJoin) -> bool:
     return join.stored_cells is not None or (short and _can_list(join))
 
 
-def _emitted(join: PhysicalJoin, with_keys: bool) -> DataFrame:
+def settled_exchange(join: PhysicalJoin) -> Exchange | None:
+    """Return a partitioned join's last stage, if that gives the finished rows."""
+    if isinstance(join, BroadcastJoin) or _unsettled(join):
+        return None
+    return partition_exchange(join, *_emitter(join, False))
+
+
+def _unsettled(join: PhysicalJoin) -> LoneRows:
+    return join.kept.indexed or (join.kept.probe if join.shares_probe_rows else None)
+
+
+def _emitter(join: PhysicalJoin, with_keys: bool) -> tuple[JoinRows, T.StructType]:
     types = join.child.types(join.query.probe.values) | dict(join.indexed_types) | join.measures
     flags = {KEY: join.key_type, MATCHED: T.BooleanType()} if with_keys else {}
     output, rows = spark_schema(types | flags), NearestRows if join.query.is_nearest else JoinRows
-    return run_join(join, rows(join.kept, arrow_schema(output)), output)
+    return rows(join.kept, arrow_schema(output)), output
+
+
+def _emitted(join: PhysicalJoin, with_keys: bool) -> DataFrame:
+    return run_join(join, *_emitter(join, with_keys))
 
 
 def _with_lone_indexed_rows(join: BroadcastJoin) -> DataFrame:

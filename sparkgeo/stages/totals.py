@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_type
 
-from sparkgeo.operators.aggregate import COUNT, AggregateRows, state_name
+from sparkgeo.operators.aggregate import AggregateRows
 from sparkgeo.operators.join import KEY
-from sparkgeo.operators.totals import state_types
+from sparkgeo.operators.totals import COUNT
 from sparkgeo.plan.logical import Aggregate, Measure
 from sparkgeo.plan.physical import BroadcastJoin, PhysicalJoin
 from sparkgeo.schema.types import arrow_schema, spark_schema
 from sparkgeo.stages.joins import run_join
 from sparkgeo.stages.match_lists import keyed_rows
+from sparkgeo.stages.states import measures_of, state_columns, total_sql
 
 
 def aggregated_rows(node: Aggregate, join: PhysicalJoin) -> DataFrame:
@@ -64,14 +63,9 @@ def _operator(
 ) -> tuple[AggregateRows, T.StructType]:
     probe = join.child
     raw = list(dict.fromkeys(m.column for m in measures if not m.has_states))
-    types = {KEY: join.key_type, **probe.types([*by, *raw]), COUNT: T.LongType()}
+    totalled = measures_of(probe, [(m.column, m.function) for m in measures if m.has_states])
+    types = {KEY: join.key_type, **probe.types([*by, *raw]), **state_columns(totalled)}
     types |= dict.fromkeys(join.query.overlaps, T.DoubleType())
-    totalled: dict[str, tuple[pa.DataType, tuple[str, ...]]] = {}
-    for column in dict.fromkeys(m.column for m in measures if m.has_states):
-        functions = tuple(m.function for m in measures if m.column == column)
-        totalled[column] = probe.schema([column]).types[0], functions
-        for state, kind in state_types(*totalled[column]).items():
-            types[state_name(column, state)] = from_arrow_type(kind)
     if not isinstance(join, BroadcastJoin):
         types |= join.indexed_types
     output = spark_schema(types)
@@ -88,19 +82,4 @@ def _merge_sql(measure: Measure, from_rows: bool) -> str:
         return total if function == "sum" else f"{total} / nullif({weights}, 0)"
     if from_rows or not measure.has_states:
         return f"{function}({column})"
-    n, total, high, low, mean, squares = (
-        state_name(column, state) for state in ("n", "sum", "high", "low", "mean", "squares")
-    )
-    if function == "sum" and isinstance(measure.field.dataType, T.IntegralType):
-        high, low = (f"sum(cast({half} as decimal(20)))" for half in (high, low))
-        return f"cast(cast({high} as decimal(26)) * 4294967296 + {low} as bigint)"
-    if function == "mean":
-        return f"sum({total}) / sum({n})"
-    if function == "stddev":
-        # Squares about each task's mean, plus the spread of those means about the overall one.
-        parts = f"collect_list(if({n} > 0, named_struct('n', {n}, 'mean', {mean}), null))"
-        offsets = f"aggregate({parts}, 0D, (s, p) -> s + p.n * (p.mean - min({mean})))"
-        spread = f"aggregate({parts}, 0D, (s, p) -> s + p.n * pow(p.mean - overall, 2))"
-        between = f"transform(array(min({mean}) + {offsets} / sum({n})), overall -> {spread})[0]"
-        return f"sqrt((sum({squares}) + {between}) / nullif(sum({n}) - 1, 0))"
-    return f"{function}({state_name(column, function)})"
+    return total_sql(column, measure.field.dataType, function)

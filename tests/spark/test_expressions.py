@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from sparkgeo.planner.relations import relation_of
 from sparkgeo.spark.feeds import collect_arrow
-from sparkgeo.spark.session import SPARK_VERSION
+from sparkgeo.spark.session import SPARK_VERSION, is_connect
 from sparkgeo.stages.collecting import collect
 from sparkgeo.stages.pipelines import frame, pipeline
 from tests.spark.support import spark_setting
@@ -188,3 +188,17 @@ def test_a_filter_means_the_same_when_it_is_handed_back_to_spark(spark, folder, 
                 table.where(condition).select("id").collect()
             )
         assert conditions or "''" in condition
+
+
+def test_times_are_truncated_and_subtracted_in_tasks_only_in_utc(spark, folder):
+    units = ["YEAR", "quarter", "month", "week", "day", "hour", "minute"]
+    values = [f"date_trunc('{unit}', {name})" for unit in units for name in ("instant", "clock")]
+    values += ["instant - timestamp'2020-02-29 01:02:03.5'", "clock - date_trunc('year', instant)"]
+    for zone in ("UTC", "Asia/Kolkata"):
+        with spark_setting(spark, "spark.sql.session.timeZone", zone):
+            relation = relation_of(spark.read.parquet(folder).selectExpr("id", *values))
+            names = relation.names
+            expected = collect_arrow(frame(relation, names), relation.schema(names))
+            assert spelled(collect(relation, names, 1 << 30)) == spelled(expected)
+            in_tasks = bool(pipeline(relation, names).source)
+            assert in_tasks == (zone == "UTC" and not is_connect(spark))

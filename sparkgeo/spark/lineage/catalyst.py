@@ -13,11 +13,13 @@ from pyspark.sql import types as T
 from sparkgeo.expr import binding
 from sparkgeo.expr.binding import UnsupportedError, columns_of, or_opaque, require
 from sparkgeo.expr.tree import Expr, Literal, only_spark
+from sparkgeo.schema.types import spark_schema
 from sparkgeo.spark.lineage import functions
 from sparkgeo.spark.lineage import labels as registry
 from sparkgeo.spark.lineage.model import (
     MOST_STEPS,
     Cost,
+    KeyJoin,
     Lineage,
     ParquetFiles,
     Unions,
@@ -87,14 +89,19 @@ def _schema(plan: Any) -> T.StructType:
 
 
 def lineage(df: DataFrame) -> Lineage:
-    top = plan = _execution(df).analyzed()
-    steps, found = list[tuple[str, Any]](), None
+    return _lineage(df, _execution(df).analyzed())
+
+
+def _lineage(df: DataFrame, top: Any, in_join: bool = False) -> Lineage:
+    plan, steps, found = top, list[tuple[str, Any]](), None
     while found is None:
         name = plan.nodeName()
         if name == "SubqueryAlias" and (ours := registry.look_up(plan.alias())):
             found = Lineage(ours.node, columns_of(ours.names, ours.frame.schema))
         elif name == "LogicalRelation":
             found = _files(df, plan)
+        elif name == "Join":
+            found = _joined(df, plan, in_join)
         elif name in ("Project", "Filter", *_SAME_ROWS, *_SAME_VALUES) and len(steps) < MOST_STEPS:
             steps.append((name, plan))
             plan = plan.child()
@@ -102,7 +109,8 @@ def lineage(df: DataFrame) -> Lineage:
             found = from_spark(f"the step {name}")
     if not found.columns:
         return found
-    conditions: list[Expr] = [only_spark("a cache")] if _is_cached(df, len(steps)) else []
+    is_cached = not in_join and _is_cached(df, len(steps))
+    conditions: list[Expr] = [only_spark("a cache")] if is_cached else []
     if all(name in _SAME_ROWS for name, _ in steps):
         return found._replace(conditions=conditions)
     known = dict(zip(map(_id, _items(plan.output())), found.columns, strict=True))
@@ -118,9 +126,40 @@ def lineage(df: DataFrame) -> Lineage:
     return Lineage(found.leaf, columns, conditions)
 
 
+def _joined(df: DataFrame, join: Any, in_join: bool) -> Lineage:
+    """Return an inner or left join on equal columns. Each column is named after Spark's id."""
+    other, kind = from_spark("the step Join"), join.joinType().sql()
+    if kind not in ("INNER", "LEFT OUTER") or join.condition().isEmpty():
+        return other
+    if not (in_join or _has_no_cache(df)):
+        if "InMemoryRelation" in dict(_descend(_execution(df).withCachedData())):
+            return other
+    plans = join.left(), join.right()
+    left, right = (_lineage(df, plan, in_join=True) for plan in plans)
+    if not (left.columns and right.columns):
+        return other
+    ids = [list(map(_id, _items(plan.output()))) for plan in plans]
+    names = {n: f"joined{n}" for side in ids for n in side}
+    schemas = list(map(_schema, plans))
+    ours, theirs = (
+        spark_schema({names[n]: field.dataType for n, field in zip(side, schema, strict=True)})
+        for side, schema in zip(ids, schemas, strict=True)
+    )
+    columns = [*columns_of(ours.names, ours), *columns_of(theirs.names, theirs)]
+    if len(names) < len(columns):
+        return other
+    known = dict(zip(names, columns, strict=True))
+    condition = _translated(join.condition().get(), known, "the condition")
+    return Lineage(KeyJoin(left, ours, right, theirs, condition, kind != "INNER"), columns)
+
+
+def _has_no_cache(df: DataFrame) -> bool:
+    return bool(df._jdf.sparkSession().sharedState().cacheManager().isEmpty())
+
+
 def _is_cached(df: DataFrame, steps: int) -> bool:
     """Look no deeper than the walk did. Below a label, the node itself knows."""
-    if df._jdf.sparkSession().sharedState().cacheManager().isEmpty():
+    if _has_no_cache(df):
         return False
     plan = _execution(df).withCachedData()
     for _ in range(steps):
@@ -181,6 +220,8 @@ def _expr(known: dict[int, Expr], node: Any) -> Expr:
         return _constant(node)
     if name == "Cast":
         value, kind = convert(node.child()), _type(node.dataType())
+        if kind == T.TimestampType() != value.type:
+            return binding.as_instant(value, _zone(node))
         return binding.cast(value if value.type == kind else _on_the_clock(node, value), kind)
     if name == "PythonUDF":
         require(functions.is_known(node.name()))
@@ -189,6 +230,10 @@ def _expr(known: dict[int, Expr], node: Any) -> Expr:
         )
     if name == "Hour":
         return binding.call("hour", _on_the_clock(node, convert(node.child())))
+    if name == "TruncTimestamp":
+        return binding.truncated(convert(node.format()), convert(node.timestamp()), _zone(node))
+    if name == "SubtractTimestamps" and not node.legacyInterval():
+        return binding.elapsed(convert(node.left()), convert(node.right()), _zone(node))
     if name == "GetStructField":
         return binding.field(convert(node.child()), node.extractFieldName())
     if name == "Between":
@@ -211,7 +256,11 @@ def _argument(known: dict[int, Expr], node: Any) -> Expr:
 
 
 def _on_the_clock(node: Any, value: Expr) -> Expr:
-    return binding.in_zone(value, node.timeZoneId().get())
+    return binding.in_zone(value, _zone(node))
+
+
+def _zone(node: Any) -> str:
+    return str(node.timeZoneId().get())
 
 
 def _constant(node: Any) -> Literal:

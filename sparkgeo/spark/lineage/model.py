@@ -46,11 +46,25 @@ class ParquetFiles(NamedTuple):
 
 
 class Lineage(NamedTuple):
-    """The rows of `leaf` that meet every condition. `leaf` is files, our own node, or a reason."""
+    """The rows of `leaf` that meet every condition.
+
+    `leaf` is files, a join, our own node, or the reason why none is known.
+    """
 
     leaf: Any
     columns: Sequence[Expr] = ()
     conditions: Sequence[Expr] = ()
+
+
+class KeyJoin(NamedTuple):
+    """One of Spark's own joins. The schemas name each side's columns for `condition`."""
+
+    left: Lineage
+    left_schema: T.StructType
+    right: Lineage
+    right_schema: T.StructType
+    condition: Expr
+    is_left_join: bool
 
 
 def from_spark(step: str) -> Lineage:
