@@ -1,9 +1,10 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 SUITE ?= run
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-connect test-3.5 test-slow lint bench docs java
+.PHONY: demo test test-connect test-3.5 test-oldest test-slow lint bench docs java
 
 demo: $(VENV)/.base java
 	$(BIN)/sparkgeo demo
@@ -20,6 +21,15 @@ test-3.5: $(VENV)/.spark35 java
 
 $(VENV)/.spark35: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --upgrade --target $(VENV)/spark35 'pyspark==3.5.*'
+	@touch $@
+
+# Python 3.10 with each dependency at its lower bound.
+test-oldest: $(VENV)/.oldest java
+	PYSPARK_PYTHON=$(abspath $(VENV))/oldest/bin/python $(VENV)/oldest/bin/pytest -n 2 --dist loadgroup $(ARGS)
+
+$(VENV)/.oldest: setup.py tests/oldest.txt | $(BIN)/python
+	$(OLDEST_PYTHON) -m venv --clear $(VENV)/oldest
+	SPARKGEO_OWN_SPARK=1 $(VENV)/oldest/bin/pip install --quiet --editable . --requirement tests/oldest.txt
 	@touch $@
 
 test-slow: $(VENV)/.dev java
@@ -40,13 +50,13 @@ java: | $(BIN)/python
 	@sh scripts/ensure-java.sh $(VENV)/java
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sparkgeo needs Python 3.11 or newer: run make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "sparkgeo needs Python 3.10 or newer: run make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.base: pyproject.toml | $(BIN)/python
+$(VENV)/.base: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@ $(VENV)/.base

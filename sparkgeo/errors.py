@@ -3,8 +3,10 @@
 import contextlib
 import difflib
 import errno
+import importlib
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 # Spark wraps what a worker raised, or what its own reader found, in a long trace.
 _BAD_INPUT_IN_TRACE = re.compile(
@@ -63,6 +65,17 @@ def require_choice(argument: str, given: object, choices: Iterable[str]) -> None
     choices = list(choices)
     if given not in choices:
         raise InputError(f"{argument}={given!r} is not known. {suggest(given, choices)}")
+
+
+def extra_module(name: str, extra: str) -> Any:
+    """Import a library that is optional."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(
+            f"this needs sparkgeo's extra {extra!r} ({error}). Install it: in a clone, "
+            f"pip install '.[{extra}]'."
+        ) from None
 
 
 def one_line(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkgeo.api.geometry import covering_of
-from sparkgeo.api.reading import TABLE, read
+from sparkgeo.api.reading import read
 from sparkgeo.errors import MissingPathError
 from sparkgeo.grids.choice import grid_of_column
 from sparkgeo.operators.audit import AUDIT_COUNTS, AuditRows
@@ -22,6 +22,7 @@ from sparkgeo.sources.base import Covering
 from sparkgeo.sources.footers import Footers, footers_of
 from sparkgeo.sources.geo_metadata import declared_coverings
 from sparkgeo.sources.parquet_scan import ParquetScan
+from sparkgeo.sources.paths import TABLE
 from sparkgeo.sources.statistics import group_boxes, leaf_chunks
 from sparkgeo.stages.pipelines import run
 

@@ -15,11 +15,9 @@ from sparkgeo.errors import InputError
 from sparkgeo.grids.base import Grid
 from sparkgeo.operators.derive import Derive, require_unchanged
 from sparkgeo.operators.tessellate import CHIP, TESSELLATION, Tessellate
-from sparkgeo.planner.looks import survey
+from sparkgeo.planner.looks import computed_once, survey
 from sparkgeo.planner.sides import side_of
 from sparkgeo.schema.derived import (
-    as_box,
-    as_derived,
     box_name,
     carried_grids,
     make_room,
@@ -28,8 +26,10 @@ from sparkgeo.schema.derived import (
 from sparkgeo.schema.geometry_type import GeometryType, demoted
 from sparkgeo.schema.types import arrow_schema, spark_schema
 from sparkgeo.sinks.cell_request import CellRequest
+from sparkgeo.sinks.write import derived_fields
 from sparkgeo.spark.columns import restore
 from sparkgeo.spark.feeds import computed
+from sparkgeo.spark.lineage.model import Cost
 from sparkgeo.stages.pipelines import frame, run
 
 # Delta keeps statistics for a table's first 32 leaf columns, and Iceberg for its first 100.
@@ -63,8 +63,7 @@ def index(df: DataFrame, *, h3: Any = None, cell_size: Any = None) -> DataFrame:
     if grids and points is None:
         points = survey(relation, [geometry], geometry, side.columns.reader, {}).only_points
     derive = Derive(side.columns.reader, box_name(kept), grids, bool(points))
-    added = {field.name: as_derived(field) for field in from_arrow_schema(derive.schema)}
-    added[derive.box_name] = as_box(added[derive.box_name], [grid.column for grid in grids])
+    added = {field.name: field for field in derived_fields(derive)}
 
     def compute(batches: Batches) -> Iterator[pa.Array]:
         for batch in batches:
@@ -77,6 +76,21 @@ def index(df: DataFrame, *, h3: Any = None, cell_size: Any = None) -> DataFrame:
     rows = rows.select(*kept, column.alias("derived")).select(*kept, "derived.*")
     leaves = sum(_leaves(field.dataType) for field in (kept | added).values())
     return restore(rows, kept | added if leaves <= _STATISTICS_WINDOW else added | kept)
+
+
+def sorted_by_place(df: DataFrame) -> DataFrame:
+    """Return the rows along a Hilbert curve, in Spark's own partitions."""
+    side = side_of(df, as_chips=True)
+    relation = computed_once(side.relation, side.relation.names, Cost.STREAMED)
+    geometry, reader = side.columns.geometry, side.columns.reader
+    curve = survey(relation, [geometry], geometry, reader, {}).curve
+
+    def keys(batches: Batches) -> Iterator[pa.Array]:
+        return (pa.array(curve.keys_of(reader.decode(batch[0]))) for batch in batches)
+
+    rows = frame(relation, list(dict.fromkeys([*relation.names, geometry])))
+    rows, key = computed(rows, [geometry], keys, T.LongType())
+    return restore(rows.withColumn("curve", key).orderBy("curve"), relation.fields)
 
 
 def _leaves(kind: T.DataType) -> int:

@@ -31,6 +31,7 @@ from sparkgeo.planner.strategy import plan_join
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.schema.names import Names
 from sparkgeo.schema.types import Fields
+from sparkgeo.spark.checkpoints import checkpointed
 from sparkgeo.spark.columns import require_frame
 from sparkgeo.spark.lineage.labels import made_from
 from sparkgeo.stages.pipelines import is_repeatable
@@ -245,7 +246,7 @@ def nearest(
         # Both sides must be the same rows, which only a source is sure to give twice.
         whole = relation_of(left)
         if not is_repeatable(whole, whole.names):
-            left = made_from(left.localCheckpoint(), files_read(whole))
+            left = made_from(checkpointed(left), files_read(whole))
         given |= {"right_on": right_on or left_on, "right_crs": right_crs or left_crs}
     options = JoinOptions.among(given)
     rows, others = resolve_sides(left, left if right is None else right, options)

@@ -5,29 +5,36 @@ import re
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import types as T
 
+from sparkgeo.api.bad_rows import keeper_of
+from sparkgeo.api.catalog import open_table
 from sparkgeo.api.filters import filter
 from sparkgeo.api.geometry import add_geometry
+from sparkgeo.api.results import narrowed
 from sparkgeo.api.signatures import checked
-from sparkgeo.errors import InputError, MissingPathError, first_line, require_choice
+from sparkgeo.errors import InputError, first_line, require_choice
 from sparkgeo.geometry.crs import crs_text
 from sparkgeo.planner.relations import known_by_its_views, with_label
 from sparkgeo.schema.geometry_type import GeometryType, find_geometry, require_straight_edges
 from sparkgeo.schema.names import as_names, free_name, position_of
 from sparkgeo.schema.types import quoted
-from sparkgeo.sources.csv_files import open_csv
+from sparkgeo.sources.csv_files import CsvOptions, open_csv
+from sparkgeo.sources.delta import is_delta, open_delta
 from sparkgeo.sources.formats import find_format
+from sparkgeo.sources.iceberg import is_iceberg, open_iceberg
 from sparkgeo.sources.location import shown
 from sparkgeo.sources.opened import Opened
 from sparkgeo.sources.parquet import open_parquet
+from sparkgeo.sources.parquet_scan import ParquetScan
+from sparkgeo.sources.paths import TABLE
 from sparkgeo.sources.vector import open_vector
 from sparkgeo.spark.session import SPARK_VERSION, is_connect
-
-TABLE = "table:"
 
 
 @checked
@@ -48,8 +55,11 @@ def read(
     delimiter: str | None = None,
     decimal: str | None = None,
     args: Mapping[str, Any] | None = None,
+    version: int | None = None,
+    schema: str | T.StructType | None = None,
+    bad_rows: str | os.PathLike[str] | None = None,
 ) -> DataFrame:
-    """Open a file, folder or glob of Parquet, CSV or any GIS format that GDAL reads.
+    """Open Parquet, Delta, Iceberg, CSV or any GIS format that GDAL reads.
 
     >>> sg.read(spark, "sparkgeo-demo/demo_trips.parquet", where="fare_amount > 10")
 
@@ -59,22 +69,37 @@ def read(
     `bbox` keeps the rows that intersect (xmin, ymin, xmax, ymax). `edges="planar"` takes edges
     that the file declares spherical as straight. `args` are bound to `:name` in `where`.
     "table:db.name" opens a catalog table.
+
+    The path is a file, a folder or a glob, and for Iceberg a metadata file. `version` is a Delta
+    version or an Iceberg snapshot id. For CSV, `schema` gives the columns to read and their types,
+    and `bad_rows` is a path at which to set aside the rows that cannot be read.
     """
     if (x is None) != (y is None) or (geometry is not None and x is not None):
         raise InputError("give either geometry=, or both x= and y=.")
     path, stated_crs = os.fspath(path), None if crs is None else crs_text(crs)
-    kind, files = ("table", []) if path.startswith(TABLE) else find_format(path)
+    kind, files = _kind(spark, path)
+    given = geometry if x is None or y is None else [x, y]
+    if version is not None and (kind not in ("delta", "iceberg") or type(version) is not int):
+        raise InputError("version= takes a whole number, for a Delta folder or an Iceberg table.")
+    if kind != "csv" and not (schema is None and bad_rows is None):
+        raise InputError(
+            f"schema= and bad_rows= are for CSV, and {shown(path)} has types of its own."
+        )
     if kind == "table":
-        opened = Opened(_catalog_table(spark, path.removeprefix(TABLE)), None)
+        opened = Opened(open_table(spark, path.removeprefix(TABLE)), None)
+    elif kind in ("delta", "iceberg"):
+        opened = (open_delta if kind == "delta" else open_iceberg)(spark, path, version)
     elif kind == "csv":
-        opened = open_csv(spark, files, encoding, delimiter, decimal)
+        keep = None if bad_rows is None else keeper_of(spark, os.fspath(bad_rows), path)
+        opened = open_csv(
+            spark, files, CsvOptions(encoding, delimiter, decimal, schema, given), keep
+        )
     elif kind == "vector":
         named = [*as_names("columns", columns), *re.findall(r"\w+", where or "")]
         opened = open_vector(spark, files, layer, encoding, named)
     else:
         opened = open_parquet(spark, path)
     df, path = with_label(opened), shown(path)
-    given = geometry if x is None or y is None else [x, y]
     found, geo_type = find_geometry(df.schema, given, path, "geometry=, or x= and y=")
     geo_type = replace(geo_type, crs=stated_crs or geo_type.crs, active=True)
 
@@ -100,16 +125,21 @@ def read(
     if columns is not None:
         kept = [df.columns[position_of(c, df.columns, path)] for c in as_names("columns", columns)]
         df = df.select(*map(quoted, dict.fromkeys([*kept, name])))
+    if (
+        isinstance(opened.source, ParquetScan)
+        and not opened.source.spark_reads
+        and (where or columns)
+    ):
+        df = narrowed(df, always=True)  # Spark pushes nothing into a Python task
     return known_by_its_views(df)
 
 
-def _catalog_table(spark: SparkSession, name: str) -> DataFrame:
-    try:
-        df = spark.table(name)
-        _ = df.schema  # Spark Connect analyses only on demand
-    except AnalysisException as error:
-        raise MissingPathError(f"the table {name} cannot be opened: {first_line(error)}") from None
-    return df
+def _kind(spark: SparkSession, path: str) -> tuple[str, list[Path]]:
+    if path.startswith(TABLE):
+        return "table", []
+    if is_iceberg(path):
+        return "iceberg", []
+    return ("delta", []) if is_delta(spark, path) else find_format(path)
 
 
 def _where_bound(df: DataFrame, condition: str, values: dict[str, Any]) -> DataFrame:

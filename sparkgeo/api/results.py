@@ -38,12 +38,12 @@ def with_origins(result: DataFrame, join: PhysicalJoin) -> DataFrame:
     return made_from(result, files_under(join))
 
 
-def narrowed(df: DataFrame) -> DataFrame:
+def narrowed(df: DataFrame, always: bool = False) -> DataFrame:
     """Have tasks run this frame's joins and functions, and send Spark only its columns."""
     relation = relation_of(df)
     opened = past_the_shuffle(relation)
     planned = pipeline(opened, relation.names)
-    has_work = planned.joins or planned.calls_functions or opened is not relation
+    has_work = always or planned.joins or planned.calls_functions or opened is not relation
     if isinstance(planned.feed, Relation) or planned.freezes_a_table or not has_work:
         return df
     if any(join.stored_cells or join.is_selective for join in planned.joins):

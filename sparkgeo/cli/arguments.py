@@ -87,7 +87,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
                 action="extend",
                 type=parse_limits,
                 metavar="COUNT=LIMIT",
-                help="as in unmatched=5%%,null=0,repaired=100",
+                help="as in unmatched=5%%,null=0,repaired=100,bad_rows=1%%",
             )
             _add_output(command.add_argument_group("output"), name)
     for command in commands.values():
@@ -126,9 +126,15 @@ def _add_inputs(group: Any, command: str) -> None:
     group.add_argument("--text-encoding", metavar="NAME", help="of CSV or Shapefile text (UTF-8)")
     group.add_argument("--delimiter", metavar="CHAR", help="of CSV, if not to be found")
     group.add_argument("--decimal", metavar="CHAR", help="the decimal mark of CSV")
+    group.add_argument("--schema", metavar="DDL", help="the first input's columns, if it is CSV")
+    group.add_argument("--bad-rows", metavar="OUT", help="where to set aside its unreadable rows")
+    group.add_argument(
+        "--version", type=int, metavar="N", help="its Delta version or Iceberg snapshot"
+    )
     if command in ONE_INPUT:
         group.add_argument("--layer", metavar="NAME", help="layer of a GeoPackage")
         return
+    group.add_argument("--right-version", type=int, metavar="N", help="that of the right input")
     for side in ("left", "right"):
         group.add_argument(
             f"--{side}-on", type=_names, metavar="COLUMN|X,Y", help=f"{side} geometry to match by"
@@ -198,7 +204,7 @@ def _add_output(group: Any, command: str) -> None:
         "-o",
         "--output",
         metavar="OUT",
-        help="GeoParquet folder, .csv, .geojson, .gpkg or table:NAME",
+        help="GeoParquet or Delta folder, .csv, .geojson, .gpkg or table:NAME",
     )
     flags = ["--write-mode", *(["--mode"] if command in ONE_INPUT else [])]
     group.add_argument(*flags, metavar="NAME", help=", ".join(WRITE_MODES))
@@ -208,6 +214,8 @@ def _add_output(group: Any, command: str) -> None:
     group.add_argument(
         "--cluster", help="sort the rows by place", action=argparse.BooleanOptionalAction
     )
+    group.add_argument("--format", metavar="NAME", help="geoparquet, delta")
+    group.add_argument("--merge-schema", help="let an append add columns", **_SWITCH)
     group.add_argument("--encoding", metavar="NAME", help="wkb, geoarrow")
     if command != "index":
         group.add_argument("--limit", type=int, help="without -o, most rows to print (1000)")

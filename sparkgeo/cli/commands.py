@@ -9,16 +9,16 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparkgeo import api
 from sparkgeo.api.audits import audit
+from sparkgeo.api.catalog import TableOptions, save_as_table
 from sparkgeo.api.cells import tessellate
-from sparkgeo.api.reading import TABLE
 from sparkgeo.api.writing import check_target, write
 from sparkgeo.cli.arguments import ONE_INPUT, parse_aggs, parse_box
-from sparkgeo.cli.catalog import save_as_table
 from sparkgeo.cli.inputs import Input, read_inputs, read_one
 from sparkgeo.cli.report import RunReport
 from sparkgeo.cli.terminal import table_text
 from sparkgeo.errors import CheckFailedError
 from sparkgeo.plan.options import JoinOptions
+from sparkgeo.sources.paths import TABLE
 
 _READ_OPTIONS = ("left_on", "right_on", "left_crs", "right_crs")
 _COMMAND_OPTIONS = (
@@ -34,7 +34,14 @@ _COMMAND_OPTIONS = (
     "ties",
     "closest_point",
 )
-_WRITE_OPTIONS = ("partition_by", "cluster", "encoding", "drop_partitions")
+_WRITE_OPTIONS = (
+    "partition_by",
+    "cluster",
+    "encoding",
+    "drop_partitions",
+    "format",
+    "merge_schema",
+)
 _PRINTED_ROWS = 1000
 
 
@@ -50,7 +57,7 @@ def prepare_command(given: dict[str, Any], report: RunReport) -> Callable[[Spark
     if command == "index":
         writing = {"cluster": True} | writing | _picked(given, "h3", "cell_size")
     if output and not output.startswith(TABLE):
-        check_target(output, writing["mode"])
+        check_target(output, writing["mode"], writing.get("format"))
 
     def work(spark: SparkSession) -> str:
         if command == "audit":
@@ -80,8 +87,9 @@ def prepare_command(given: dict[str, Any], report: RunReport) -> Callable[[Spark
             report.facts["rows_out"] = result.count() if report.wanted else None
             return table_text(result, given.get("limit", _PRINTED_ROWS))
         if output.startswith(TABLE):
-            report.facts["rows_out"] = result.count() if report.wanted else None
-            save_as_table(result, output.removeprefix(TABLE), command == "index", **writing)
+            table = TableOptions(**_picked(writing, *TableOptions._fields))
+            name, mode = output.removeprefix(TABLE), writing["mode"]
+            report.facts["rows_out"] = save_as_table(result, name, mode, table, command == "index")
         else:
             report.facts["rows_out"] = write(result, output, **writing)
         return ""

@@ -1,12 +1,17 @@
 """A job's TOML file, whose keys are the command's flags."""
 
 import argparse
-import tomllib
+import sys
 from pathlib import Path
 from string import Template
 from typing import Any
 
 from sparkgeo.errors import InputError, suggest
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 _POSITIONAL = ("left", "right", "input", "shape")
 
@@ -74,7 +79,8 @@ def _filled(path: str, key: str, text: str, params: dict[str, Any]) -> str:
         raise InputError(
             f"in {path}, write a parameter in `where` as :name, which is bound as a value."
         )
-    if missing := [name for name in Template(text).get_identifiers() if name not in params]:
+    names = (found["braced"] or found["named"] for found in Template.pattern.finditer(text))
+    if missing := [name for name in names if name and name not in params]:
         raise InputError(
             f"{path} needs the parameter {missing[0]}. Give --param {missing[0]}=VALUE."
         )

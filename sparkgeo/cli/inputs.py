@@ -12,6 +12,9 @@ from sparkgeo.schema.names import as_names
 _GEOMETRY_OPTIONS = ("x", "y", "geometry", "crs")
 
 
+_FIRST_INPUT_OPTIONS = ("where", "schema", "bad_rows", "version")
+
+
 class Input(NamedTuple):
     """`on` and `crs` are what a join takes as `left_on` and `left_crs`, or as the right's."""
 
@@ -26,7 +29,7 @@ def _shared(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_one(spark: SparkSession, given: dict[str, Any]) -> DataFrame:
-    names = [*_GEOMETRY_OPTIONS, "where", "columns", "layer"]
+    names = [*_GEOMETRY_OPTIONS, *_FIRST_INPUT_OPTIONS, "columns", "layer"]
     # With no shape, the box is what `filter` tests against.
     names += ["bbox"] if given["command"] != "filter" or "shape" in given else []
     return read(
@@ -41,7 +44,9 @@ def read_inputs(spark: SparkSession, given: dict[str, Any]) -> tuple[Input, ...]
     def read_side(side: str, choice: dict[str, Any]) -> Input:
         options = {"layer": given.get(f"{side}_layer"), **_shared(given), **choice}
         if side == "left":
-            options |= {"where": given.get("where"), "bbox": given.get("bbox")}
+            options |= {name: given.get(name) for name in (*_FIRST_INPUT_OPTIONS, "bbox")}
+        else:
+            options["version"] = given.get("right_version")
         named, crs = as_names(f"--{side}-on", given.get(f"{side}_on")), given.get(f"{side}_crs")
         if len(named) > 2:
             raise InputError(f"--{side}-on takes one column, or X,Y.")

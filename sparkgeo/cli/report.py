@@ -21,7 +21,7 @@ from sparkgeo.stages.pipelines import run
 
 log = logging.getLogger("sparkgeo")
 
-_LIMIT = re.compile(r"(unmatched|null|repaired)=(\d+\.?\d*)(%?)")
+_LIMIT = re.compile(r"(unmatched|null|repaired|bad_rows)=(\d+\.?\d*)(%?)")
 
 Limits = list[tuple[str, float, bool]]
 
@@ -30,7 +30,9 @@ def parse_limits(text: str) -> Limits:
     """Return each count's name and limit, and whether it is a percentage."""
     found = [_LIMIT.fullmatch(item.replace(" ", "")) for item in text.split(",")]
     if not all(found):
-        raise argparse.ArgumentTypeError("it takes unmatched, null or repaired, as in unmatched=5%")
+        raise argparse.ArgumentTypeError(
+            "it takes unmatched, null, repaired or bad_rows, as in unmatched=5%"
+        )
     return [(each[1], float(each[2]), bool(each[3])) for each in found if each]
 
 
@@ -44,6 +46,8 @@ class RunReport(logging.Handler):
         self.facts: dict[str, Any] = {"command": given["command"], "status": "ok"}
 
     def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "bad_rows"):
+            self.facts["bad_rows"] = record.bad_rows
         if plan := getattr(record, "plan", None):
             self.facts.setdefault(
                 "plan", {label: text for label, text in plan.lines().items() if text}
@@ -62,8 +66,9 @@ class RunReport(logging.Handler):
 
     def check(self) -> None:
         """Percentages are of the first input's rows."""
-        rows = next(iter(self.facts["rows_in"].values()))
+        read = next(iter(self.facts["rows_in"].values()))
         for name, limit, is_percentage in self._limits:
+            rows = read + self.facts.get("bad_rows", 0) * (name == "bad_rows")
             if name not in self.facts:
                 raise InputError(f"{self.facts['command']} has no count of {name} rows to fail on.")
             count = self.facts[name]

@@ -18,6 +18,8 @@ from sparkgeo.grids.cover import whole_cover
 from sparkgeo.kernels.shapes import POINT
 from sparkgeo.schema.derived import BOX_SIDES
 
+# The digits that a double has beyond a float's.
+_EXTRA_BITS = (1 << 29) - 1
 BOX_TYPE = pa.struct([(side, pa.float64()) for side in BOX_SIDES])
 
 
@@ -64,6 +66,17 @@ def cover_lists(layer: Layer, grid: Grid, has_value: Flags) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, cover.cells, mask=pa.array(~has_value))
 
 
+def rounded_outward(boxes: pa.StructArray) -> pa.StructArray:
+    """Keep a float's digits. Exact sides would be over half of a table of points."""
+    sides = []
+    for side, way in zip(BOX_SIDES, (-1, -1, 1, 1), strict=True):
+        bits = boxes.field(side).to_numpy(zero_copy_only=False).view(np.int64)
+        is_away_from_zero = (bits < 0) == (way < 0)
+        sides.append((bits + is_away_from_zero * _EXTRA_BITS & ~_EXTRA_BITS).view(np.float64))
+    nulls = boxes.is_null() if boxes.null_count else None
+    return pa.StructArray.from_arrays(sides, fields=list(boxes.type), mask=nulls)
+
+
 def require_unchanged(
     batch: pa.RecordBatch, claimed: Mapping[str, str], derive: Derive, derived: list[pa.Array]
 ) -> None:
@@ -71,11 +84,15 @@ def require_unchanged(
     for column, name in claimed.items():
         ours, theirs = derived[derive.schema.names.index(name)], batch[column]
         if name == derive.box_name:
-            a, b = (
+            given, *ways = (
                 np.array([side.to_numpy(zero_copy_only=False) for side in each.flatten()], float)
-                for each in (ours, theirs)
+                for each in (theirs, ours, rounded_outward(ours))
             )
-            same = theirs.type.names == ours.type.names and np.array_equal(a, b, equal_nan=True)
+            same = theirs.type.names == ours.type.names and bool(
+                (
+                    np.isnan(given) & np.isnan(ways[0]) | (given == ways[0]) | (given == ways[1])
+                ).all()
+            )
         else:
             same = pa.types.is_nested(ours.type) == pa.types.is_nested(theirs.type)
             same = same and ours.equals(theirs.cast(ours.type))

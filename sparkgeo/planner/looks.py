@@ -26,6 +26,7 @@ from sparkgeo.plan.relation import Relation
 from sparkgeo.plan.side import Side
 from sparkgeo.planner.relations import files_read
 from sparkgeo.schema.types import quoted, spark_schema
+from sparkgeo.spark.checkpoints import checkpointed
 from sparkgeo.spark.feeds import collect_arrow
 from sparkgeo.spark.holding import held, is_cacheable
 from sparkgeo.spark.lineage import cost_of
@@ -67,7 +68,7 @@ def pinned(relation: Relation, names: Sequence[str]) -> Relation:
     """Make sure that every pass over these columns sees the same rows, even after a failure."""
     if is_repeatable(relation, names):
         return relation
-    rows = made_from(relation.positional.localCheckpoint(), files_read(relation))
+    rows = made_from(checkpointed(relation.positional), files_read(relation))
     return replace(relation, rows=rows, is_held=True)
 
 

@@ -19,10 +19,11 @@ from sparkgeo.errors import InputError, blaming_the_store
 from sparkgeo.geometry.native import Native
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.wkb_types import base_names, types_in
-from sparkgeo.operators.derive import Derive, require_unchanged
+from sparkgeo.operators.derive import Derive, require_unchanged, rounded_outward
 from sparkgeo.schema.derived import BOX_SIDES
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.sources.geo_metadata import geo_json
+from sparkgeo.sources.location import Location
 from sparkgeo.sources.table_format import TableFormat
 
 # A new file's path for now, and its name in the table.
@@ -30,8 +31,6 @@ WRITTEN = pa.schema({"staged": pa.string(), "name": pa.string(), "rows": pa.int6
 # Holds the columns of a table that has no rows.
 EMPTY_PART = "part-empty"
 
-# The digits that a double has beyond a float's.
-_EXTRA_BITS = (1 << 29) - 1
 _ROW_GROUP_BYTES = 32 << 20
 _MOST_FILE_BYTES = 1 << 30
 _ROWS_TO_JUDGE_DICTIONARY = 8192
@@ -52,6 +51,7 @@ class PartWriter:
     claimed: Mapping[str, str]
     native: Native | None
     rows_per_group: int
+    write_id: str | None = None
 
     @cached_property
     def primary(self) -> str | None:
@@ -108,9 +108,13 @@ class PartWriter:
         token, seen = uuid.uuid4().hex[:16], _Seen()
         tables = (pa.Table.from_batches([self._encode(b, seen) for b in g]) for g in groups)
         first = next(tables, self.schema.empty_table())
+        name = f"{stem}-{self.write_id or ''}{token}.parquet"
+        path = f"{self.folder}/{name if self.write_id else token}"
+        if self.write_id:
+            Location(self.filesystem, path, "").make_folder(path.rpartition("/")[0])
         with (
             blaming_the_store(f"write in {self.folder}"),
-            self.filesystem.open_output_stream(f"{self.folder}/{token}") as sink,
+            self.filesystem.open_output_stream(path) as sink,
             pq.ParquetWriter(sink, self.schema, **self._options(first)) as writer,
         ):
             for table in filter(len, chain([first], tables)):
@@ -122,9 +126,7 @@ class PartWriter:
                 extent = seen.extent.tolist() if np.isfinite(seen.extent).all() else None
                 keys["geo"] = geo_json(self.geo_types, seen.types, self.format.box, extent)
             writer.add_key_value_metadata(keys)
-        return pa.record_batch(
-            [[f"{self.folder}/{token}"], [f"{stem}-{token}.parquet"], [seen.rows]], WRITTEN
-        )
+        return pa.record_batch([[path], [name], [seen.rows]], WRITTEN)
 
     def _encode(self, batch: pa.RecordBatch, seen: "_Seen") -> pa.RecordBatch:
         arrays = {name: batch[column] for column, name in self.columns.items()}
@@ -138,7 +140,7 @@ class PartWriter:
         seen.add_boxes(derived[0])
         is_users = self.derive.box_name in self.claimed.values()
         if not is_users and base_names(seen.types[self.primary]) == {"Point"}:
-            derived[0] = _rounded_outward(derived[0])
+            derived[0] = rounded_outward(derived[0])
         if self.native:
             types = seen.types[self.primary] | {self.native.wkb_type}
             if Native.holding(types, self.readers[self.primary].label) != self.native:
@@ -172,17 +174,6 @@ class PartWriter:
             # A stored Arrow schema would hide the keys that are added at the end from PyArrow.
             "store_schema": False,
         }
-
-
-def _rounded_outward(boxes: pa.StructArray) -> pa.StructArray:
-    """Keep a float's digits. Exact sides would be over half of a table of points."""
-    sides = []
-    for side, way in zip(BOX_SIDES, (-1, -1, 1, 1), strict=True):
-        bits = boxes.field(side).to_numpy(zero_copy_only=False).view(np.int64)
-        is_away_from_zero = (bits < 0) == (way < 0)
-        sides.append((bits + is_away_from_zero * _EXTRA_BITS & ~_EXTRA_BITS).view(np.float64))
-    nulls = boxes.is_null() if boxes.null_count else None
-    return pa.StructArray.from_arrays(sides, fields=list(boxes.type), mask=nulls)
 
 
 @dataclass

@@ -1,8 +1,9 @@
 """The table that a write lands on, and what each mode may do to it."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow.parquet as pq
 
@@ -11,6 +12,7 @@ from sparkgeo.geometry.crs import describe, same_crs
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.sinks.commit import table_files
 from sparkgeo.sinks.part_files import EMPTY_PART
+from sparkgeo.sources.footers import read_footers
 from sparkgeo.sources.geo_metadata import stored_geo_types
 from sparkgeo.sources.location import Location
 from sparkgeo.sources.managed import refuse_managed_tables
@@ -35,16 +37,23 @@ class Layout:
     native_has_z: bool = field(default=False, compare=False)
     is_empty: bool = field(default=False, compare=False)
 
-    def difference(self, new: "Layout") -> str | None:
+    def difference(self, new: "Layout", merges: bool = False) -> str | None:
+        """If the write `merges` schemas, a column may be absent from either."""
         ours, theirs = self.format, new.format
-        for name in ours.columns | theirs.columns:
-            if (a := ours.columns.get(name)) != (b := theirs.columns.get(name)):
+        every = ours.columns | theirs.columns
+        spellings, shared = (
+            Counter(map(str.lower, every)),
+            [n for n in self.geo_types if n in new.geo_types],
+        )
+        for name in every:
+            a, b = ours.columns.get(name), theirs.columns.get(name)
+            if a != b and not (merges and not (a and b) and spellings[name.lower()] == 1):
                 return (
                     f"schema differs: column {name!r} is {a or 'absent'} in the table and "
                     f"{b or 'absent'} in the new rows"
                 )
-        for name, geo_type in self.geo_types.items():
-            other = new.geo_types[name]
+        for name in shared:
+            geo_type, other = self.geo_types[name], new.geo_types[name]
             if not same_crs(geo_type.crs, other.crs):
                 return (
                     f"CRS differs: column {name!r} is in {describe(geo_type.crs)} in the table "
@@ -58,10 +67,8 @@ class Layout:
             "geometry column": lambda each: next(
                 (n for n, m in each.geo_types.items() if m.active), ""
             ),
-            "encoding": lambda each: {
-                name: m.layout or "WKB" for name, m in each.geo_types.items()
-            },
-            "kind of edge": lambda each: {n: bool(m.spherical) for n, m in each.geo_types.items()},
+            "encoding": lambda each: {n: each.geo_types[n].layout or "WKB" for n in shared},
+            "kind of edge": lambda each: {n: bool(each.geo_types[n].spherical) for n in shared},
         }
         if self.is_empty:
             # These follow from the rows' geometry types, which the first rows settle.
@@ -80,6 +87,8 @@ class Target:
     table: Location
     mode: str
     drop_partitions: bool = False
+    merge_schema: bool = False
+    _footers: dict[str, pq.FileMetaData] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         require_choice("mode", self.mode, WRITE_MODES)
@@ -90,7 +99,7 @@ class Target:
         with blaming_the_store(f"list {table.label}"):
             if self.mode == "error" and table.is_file:
                 raise already_exists(table.label)
-            remedy = "Write to it with Spark's own writer, or choose another path."
+            remedy = "Give a Delta table's own folder, or a catalog's name for it as table:NAME."
             refuse_managed_tables(table.filesystem, [table.path], table.label, remedy)
             files = table_files(table)
             self.layout(files)
@@ -102,19 +111,26 @@ class Target:
             raise already_exists(self.table.label)
         if not files or self.mode == "overwrite":
             return None
+        unread = [self.table / name for name in files if self.table / name not in self._footers]
+        self._footers.update(
+            {f.path: each for f, each in read_footers(self.table.filesystem, unread).items()}
+        )
+        found = [(TableFormat.of(self._footers[self.table / n], self.table / n), n) for n in files]
         # A partition that was written by its own path does not know of the folders above it.
-        for name in {name.rpartition("/")[0]: name for name in files}.values():
-            path = self.table / name
-            footer = pq.read_metadata(path, filesystem=self.table.filesystem)
-            stored = TableFormat.of(footer, path)
-            if stored is None or len(stored.partition_by) == name.count("/"):
-                break
+        whole = (at for at in found if not at[0] or len(at[0].partition_by) == at[1].count("/"))
+        stored, name = next(whole, found[-1])
+        footer = self._footers[self.table / name]
         if stored is None:
             raise InputError(
                 f"{self.table.label} was not laid out by this sg.write, so rows cannot be added "
                 'to it. Read it and write it again with mode="overwrite" first.'
             )
-        geo_types = stored_geo_types(footer, path)
+        geo_types = stored_geo_types(footer, self.table / name)
+        # An append may have added columns.
+        for other, name in found:
+            if other and not other.columns.keys() <= stored.columns.keys():
+                stored = replace(stored, columns=stored.columns | other.columns)
+                geo_types = stored_geo_types(self._footers[self.table / name], name) | geo_types
         native = tuple(f"{name}." for name, geo_type in geo_types.items() if geo_type.layout)
         has_z = any(c.path.startswith(native) and c.name == "z" for c in footer.schema)
         return Layout(stored, geo_types, has_z, all(name.startswith(EMPTY_PART) for name in files))
@@ -125,10 +141,15 @@ class Target:
                 'mode="overwrite_partitions" needs partition_by=. To replace the whole table, '
                 'use mode="overwrite".'
             )
-        if existing and (difference := existing.difference(new)):
+        if existing and (difference := existing.difference(new, self.merge_schema)):
+            merging = (
+                "pass merge_schema=True, "
+                if "absent" in difference and not self.merge_schema
+                else ""
+            )
             raise InputError(
-                f"cannot add to {self.table.label}, as the {difference}. Make them agree, or "
-                'write the table anew with mode="overwrite".'
+                f"cannot add to {self.table.label}, as the {difference}. Make them agree, "
+                f'{merging}or write the table anew with mode="overwrite".'
             )
 
     def require_seen(self, doomed: list[str], at_start: list[str], read: Collection[str]) -> None:
@@ -164,11 +185,13 @@ class Target:
                 for name in old
                 if name.rpartition("/")[0] in folders or (new and name.startswith(EMPTY_PART))
             ]
-        absent = sorted({name.rpartition("/")[0] for name in old} - written - {""})
-        if absent and not self.drop_partitions:
+        self.require_dropping({name.rpartition("/")[0] for name in old} - written - {""})
+        return old
+
+    def require_dropping(self, partitions: Collection[str]) -> None:
+        if (absent := sorted(partitions)) and not self.drop_partitions:
             raise InputError(
                 f"overwriting {self.table.label} would drop {len(absent):,} partitions that the "
                 f'new rows lack, such as {absent[0]}. Use mode="overwrite_partitions" to keep '
                 "them, or drop_partitions=True to let them go."
             )
-        return old

@@ -17,7 +17,8 @@ from sparkgeo.operators.derive import Derive
 from sparkgeo.partition.clustering import Cluster
 from sparkgeo.partition.layout import Survey
 from sparkgeo.planner.looks import computed_once, survey
-from sparkgeo.schema.derived import box_name, carried_grids, make_room
+from sparkgeo.schema.arrow_types import spark_type
+from sparkgeo.schema.derived import as_box, as_derived, box_name, carried_grids, make_room
 from sparkgeo.schema.names import Names, as_names
 from sparkgeo.sinks.cell_request import CellRequest
 from sparkgeo.sinks.part_files import WRITTEN, PartWriter
@@ -87,6 +88,9 @@ class TableWrite:
     def _names(self) -> list[str]:
         return [self.rows.readable[name] for name in (*self.fields, *self.claimed)]
 
+    def _user_names(self) -> list[str]:
+        return [field.name for field in self.fields.values()]
+
     def _make_room(self, grids: Sequence[Grid]) -> None:
         if self.rows.primary:
             box = self.existing.format.box if self.existing else None
@@ -135,7 +139,11 @@ class TableWrite:
             if existing and sorted(existing.format.cells) == sorted(g.column for g in grids):
                 grids = tuple(existing.format.grids(rows.crs).values())
             reader = GeometryReader(self._reader.label)
-            self.derive = Derive(reader, box_name(self.fields), grids, not cell_lists)
+            # Another engine's table has no box.
+            if not existing or existing.format.box or grids:
+                box = existing and existing.format.box
+                box = box if box and box not in self._user_names() else box_name(self.fields)
+                self.derive = Derive(reader, box, grids, not cell_lists)
             geo_types[name] = replace(
                 geo_types[name], layout=self.native.layout if self.native else None
             )
@@ -156,12 +164,33 @@ class TableWrite:
         self.layout = Layout(stored, geo_types)
         self.target.require_same(existing, self.layout)
         if existing:
-            self.layout = replace(
-                self.layout, format=replace(existing.format, cell_lists=cell_lists)
-            )
+            ordered = {
+                name: columns[name] for name in existing.format.columns | columns if name in columns
+            }
+            kept = replace(existing.format, columns=ordered, cell_lists=cell_lists)
+            self.layout = replace(self.layout, format=kept)
 
-    def write_parts(self, folder: str) -> list[dict[str, Any]]:
-        """Run the tasks, and return the rows of WRITTEN."""
+    def schema(self) -> T.StructType:
+        """Return the table's columns, with the labels that a log keeps."""
+        fields, types = list[T.StructField](), self.rows.relation.types(list(self.fields))
+        by_name = {field.name: types[name] for name, field in self.fields.items()}
+        for name in self.layout.format.columns:
+            field = T.StructField(name, by_name[name])
+            if geo_type := self.layout.geo_types.get(name):
+                kind = (
+                    spark_type(self.native.arrow_type)
+                    if self.native and geo_type.layout
+                    else T.BinaryType()
+                )
+                field = replace(geo_type, points=None, computed=None).on(T.StructField(name, kind))
+            fields.append(field)
+        return T.StructType([*fields, *(derived_fields(self.derive) if self.derive else ())])
+
+    def write_parts(self, folder: str, write_id: str | None = None) -> list[dict[str, Any]]:
+        """Run the tasks, and return the rows of WRITTEN.
+
+        With a `write_id`, files get their final names at once, and each name has the id.
+        """
         rows, table, names = self.rows, self.rows.relation, self._names()
         by_name = {field.name: rows.readable[name] for name, field in self.fields.items()}
         every_column = {by_name[name]: name for name in self.layout.format.columns}
@@ -177,6 +206,7 @@ class TableWrite:
             self.claimed,
             self.native,
             self.survey.rows_per_group if self.survey else 0,
+            write_id,
         )
         output = from_arrow_schema(WRITTEN)
         if self.survey and self.is_sorted:
@@ -195,6 +225,11 @@ class TableWrite:
                 table, names, lambda each: writer.as_they_come(task_number(), each), output
             )
         parts = [row.asDict() for row in written.collect()]
-        if parts or self.existing:
+        if parts or self.existing or write_id:
             return parts
         return replace(writer, columns=every_column).empty().to_pylist()
+
+
+def derived_fields(derive: Derive) -> list[T.StructField]:
+    box, *cells = map(as_derived, from_arrow_schema(derive.schema))
+    return [as_box(box, [grid.column for grid in derive.grids]), *cells]

@@ -12,16 +12,16 @@ _MISSING = pa.array(MISSING)
 # Whole numbers that begin with 0 or +, or are very long, are codes.
 _WHOLE = r"-?(?:0|[1-9]\d{0,17})"
 # Only beside a decimal mark is a grouping sure to be one: 101,202 may be a list.
-_SPACERS = " '\u00a0\u202f"
-_GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+[{}]\d+".format
+SPACERS = " '\u00a0\u202f"
+GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+[{}]\d+".format
 # Among fractions, a longer whole number would be rounded.
 _SHORT_WHOLE = r"-?(?:0|[1-9]\d{0,14}|[1-8]\d{15})"
-_PATTERNS = {
+PATTERNS = {
     "whole": _WHOLE,
     ".": rf"{_SHORT_WHOLE}|[-+]?(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?\d[eE][-+]\d+|"
-    + _GROUPED(f",{_SPACERS}", "."),
+    + GROUPED(f",{SPACERS}", "."),
     ",": rf"{_SHORT_WHOLE}|[-+]?\d*,\d+(?:[eE][-+]?\d+)?|[-+]?\d[eE][-+]\d+|"
-    + _GROUPED(f".{_SPACERS}", ","),
+    + GROUPED(f".{SPACERS}", ","),
     "flag": "(?i:true|false)",
     "date": r"\d{4}-\d\d-\d\d",
     "time": r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?",
@@ -45,7 +45,7 @@ _CODE_NAMES = re.compile(r"(?i)(^|[ _])(zip|zcta|post(al)?_? ?code|fips|geoid)(_
 class Evidence:
     """The kinds that all of a column's values fit, and whether its decimal mark is surely one."""
 
-    kinds: frozenset[str] = frozenset(_PATTERNS)
+    kinds: frozenset[str] = frozenset(PATTERNS)
     values: int = 0
     missing: int = 0
     surely_decimal: bool = False
@@ -63,14 +63,14 @@ class Evidence:
     def seeing(self, column: pa.Array) -> "Evidence":
         if not self.kinds:
             return self
-        values = _without_missing(column).drop_null()
+        values = without_missing(column).drop_null()
         distinct = values.unique() if len(values[:512].unique()) < 256 else values
         kinds = {k for k in self.kinds if _all_fit(distinct[:8], k) and _all_fit(distinct, k)}
         odd, sure = None, self.surely_decimal
         if kinds & {".", ","}:
             sure = sure or not _all_match(distinct, _MAY_BE_THOUSANDS)
         elif self.kinds & {".", ","}:
-            numbers = pc.match_substring_regex(distinct, f"^(?:{_PATTERNS['.']}|{_PATTERNS[',']})$")
+            numbers = pc.match_substring_regex(distinct, f"^(?:{PATTERNS['.']}|{PATTERNS[',']})$")
             odd = [*distinct.filter(pc.invert(numbers))[:1].to_pylist(), distinct[0].as_py()][0]
         missing = len(column) - column.null_count - len(values)
         return self + Evidence(frozenset(kinds), len(values), missing, sure, odd)
@@ -81,14 +81,14 @@ def _all_match(values: pa.Array, pattern: str) -> bool:
 
 
 def _all_fit(values: pa.Array, kind: str) -> bool:
-    if not _all_match(values, f"^(?:{_PATTERNS[kind]})$"):
+    if not _all_match(values, f"^(?:{PATTERNS[kind]})$"):
         return False
     with contextlib.suppress(pa.ArrowInvalid):
         return not pa.types.is_temporal(TYPES[kind]) or values.cast(TYPES[kind]) is not None
     return False
 
 
-def _without_missing(column: pa.Array) -> pa.Array:
+def without_missing(column: pa.Array) -> pa.Array:
     short = pc.less_equal(pc.binary_length(column), 4)
     if not pc.is_in(pc.ascii_lower(column.filter(short)), _MISSING).true_count:
         return column
@@ -109,7 +109,7 @@ def choose_kinds(
     usual = {decimal} if decimal else sure or {"," if delimiter == ";" else "."}
 
     def kind(name: str, found: Evidence) -> str:
-        fitting = [k for k in _PATTERNS if k in found.kinds and found.values]
+        fitting = [k for k in PATTERNS if k in found.kinds and found.values]
         if not fitting or _CODE_NAMES.search(name):
             return "text"
         if fitting[0] in ".,":
@@ -125,11 +125,11 @@ def choose_kinds(
 def typed(column: pa.Array, kind: str) -> pa.Array:
     if kind == "text":
         return column
-    column = _without_missing(column)
+    column = without_missing(column)
     if kind != ",":
         with contextlib.suppress(pa.ArrowInvalid):
             return column.cast(TYPES[kind])
-    ungrouped = pc.replace_substring_regex(column, f"[{'.,'.replace(kind, '')}{_SPACERS}]", "")
+    ungrouped = pc.replace_substring_regex(column, f"[{'.,'.replace(kind, '')}{SPACERS}]", "")
     return pc.replace_substring(ungrouped, ",", ".").cast(TYPES[kind])
 
 

@@ -146,10 +146,18 @@ def _agreed_geo_types(footers: Footers) -> dict[str, GeometryType]:
         (file.path, footer.num_rows, stored_geo_types(footer, file.path))
         for file, footer in footers.items()
     ]
+    by_path = {file.path: footer for file, footer in footers.items()}
     (first_path, _, geo_types), *others = sorted(found, key=lambda each: not each[1])
-    geo_types = dict(geo_types)
+    geo_types, seen = dict(geo_types), _columns(by_path[first_path])
     for path, rows, theirs in others:
+        own = _columns(by_path[path])
         for name in geo_types.keys() | theirs.keys():
+            if name not in own and not geo_types.get(name, GeometryType()).active:
+                continue
+            if (
+                name not in seen and name in theirs and not theirs[name].active
+            ):  # an append has added it
+                geo_types[name] = theirs[name]
             a, b = geo_types.get(name, GeometryType()), theirs.get(name, GeometryType())
             if not same_crs(a.crs, b.crs) or a.layout != b.layout:
                 raise InputError(
@@ -161,4 +169,11 @@ def _agreed_geo_types(footers: Footers) -> dict[str, GeometryType]:
             if rows:
                 points = a.points if a.points == b.points else None
                 geo_types[name] = replace(a, points=points, spherical=a.spherical or b.spherical)
+        seen |= own
     return geo_types
+
+
+def _columns(footer: pq.FileMetaData) -> set[str]:
+    return {
+        name for column in footer.schema for name in (column.path, column.path.partition(".")[0])
+    }

@@ -10,7 +10,8 @@ import pyarrow.fs
 
 from sparkgeo.errors import InputError, is_denial
 
-_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
+DELTA_LOG = "_delta_log"
+_LOGS = {DELTA_LOG: "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
 
 
 def refuse_managed_tables(
@@ -19,7 +20,7 @@ def refuse_managed_tables(
     """Refuse folders that are, or lie within, such a table."""
     for folder in sorted({above for each in set(folders) for above in _lineage(each)}):
         for log, kind in _LOGS.items():
-            if _is_log(filesystem, f"{folder}/{log}"):
+            if is_log(filesystem, f"{folder}/{log}"):
                 raise InputError(
                     f"{label} is part of {kind} table, not a plain folder of Parquet. {remedy}"
                 )
@@ -32,7 +33,7 @@ def _lineage(folder: str) -> list[str]:
     return ["/".join(parts[: at + 1]) for at in named]
 
 
-def _is_log(filesystem: pyarrow.fs.FileSystem, path: str) -> bool:
+def is_log(filesystem: pyarrow.fs.FileSystem, path: str) -> bool:
     try:
         if filesystem.get_file_info(path).type != pyarrow.fs.FileType.Directory:
             return False

@@ -61,7 +61,7 @@ def _open(spark: SparkSession, listing: Listing, label: str) -> Opened:
     filesystem = listing.filesystem
     if listing.files != [listing.root]:
         folders = (file.rpartition("/")[0] for file in listing.files)
-        remedy = "Open it with Spark's own reader and call sg.with_geometry."
+        remedy = "Give a Delta table's own folder, or an Iceberg table's .metadata.json file."
         refuse_managed_tables(filesystem, folders, label, remedy)
     listing = _as_spark_would_list(spark, listing)
     if isinstance(filesystem, BinaryFiles):
@@ -103,10 +103,10 @@ def _open(spark: SparkSession, listing: Listing, label: str) -> Opened:
         not listing.pattern or workers_see(spark, filesystem, next(iter(footers)))
     )
     if shared and (stored.arrow_only or _beyond_spark(listing, footers)):
-        df = _arrow_read(spark, scan, schema, local_times)
+        df = read_in_tasks(spark, scan, schema, local_times)
         return Opened(df, replace(scan, spark_reads=False), agreed.trusted, absent)
     if stored.arrow_only or spark_misreads(listing.names):
-        df = _arrow_read(spark, scan, schema, local_times, listing)
+        df = read_in_tasks(spark, scan, schema, local_times, listing)
     else:
         df = _spark_read(spark, listing, schema)
     return Opened(df, scan if shared else None, agreed.trusted, absent)
@@ -153,7 +153,7 @@ def _beyond_spark(listing: Listing, footers: Footers) -> bool:
     return not listing.pattern or unknown_type or len(above) > 1 or spark_misreads(listing.names)
 
 
-def _arrow_read(
+def read_in_tasks(
     spark: SparkSession,
     scan: ParquetScan,
     schema: T.StructType,

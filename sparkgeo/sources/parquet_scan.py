@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import accumulate, compress, pairwise
+from functools import cached_property
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from sparkgeo.sources.row_groups import (
     MASK,
     POSITION,
     Convert,
+    Logged,
     ParquetFile,
     RowGroup,
     RowGroupReader,
@@ -54,6 +55,11 @@ class ParquetScan(Source):
     kept: frozenset[RowGroup] | None = None
     masks: Mapping[ParquetFile, Integers] = field(default_factory=dict)
     masked_by: str = ""
+    # For a Delta or Iceberg table, by path: what its log says, and each field's dotted path there.
+    logged: Mapping[str, Logged] = field(default_factory=dict)
+    stored_paths: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # The files whose boxes may be stale, as another engine wrote them.
+    unvouched: frozenset[str] = frozenset()
     # What has been worked out from each footer, shared by every narrowed copy.
     known: dict[Any, dict[ParquetFile, Any]] = field(default_factory=dict)
 
@@ -78,15 +84,27 @@ class ParquetScan(Source):
     @cached_property
     def groups(self) -> list[RowGroup]:
         every = (
-            RowGroup(file, number, *group)
-            for file, counts in self._of_each_file("rows", _row_counts).items()
-            for number, group in enumerate(zip(counts, accumulate([0, *counts]), strict=False))
+            group
+            for groups in self._of_each_file("rows", self._groups_of).values()
+            for group in groups
         )
         return [g for g in every if g.rows and (self.kept is None or g in self.kept)]
 
+    def _groups_of(self, file: ParquetFile, footer: pq.FileMetaData) -> list[RowGroup]:
+        counts = np.array([footer.row_group(n).num_rows for n in range(footer.num_row_groups)], int)
+        starts = np.append(0, np.cumsum(counts))
+        if file.path in self.logged:
+            counts -= np.diff(np.searchsorted(self.logged[file.path].deleted, starts))
+        groups = zip(counts.tolist(), starts.tolist(), strict=False)
+        return [RowGroup(file, number, *group) for number, group in enumerate(groups)]
+
+    def _stored(self, file: ParquetFile, path: str) -> str:
+        """Return a field's dotted path in a file, or nothing if the file lacks it."""
+        return self.stored_paths[file.path].get(path, "") if self.stored_paths else path
+
     def _of_each_file(self, key: Any, find: Callable[..., Any]) -> dict[ParquetFile, Any]:
         if key not in self.known:
-            self.known[key] = {file: find(footer) for file, footer in self.footers.items()}
+            self.known[key] = {file: find(file, footer) for file, footer in self.footers.items()}
         return self.known[key]
 
     def _of_each_group(self, key: Any, find: Callable[..., Any]) -> list[Any]:
@@ -127,13 +145,18 @@ class ParquetScan(Source):
         if path[0] in self.folder_columns:
             return (self._folder_values(path[0], kind),) * 2
         try:
-            found = self._of_each_group(path, partial(group_bounds, leaf=".".join(path)))
+            found = self._of_each_group(
+                path, lambda file, footer: group_bounds(footer, self._stored(file, ".".join(path)))
+            )
             low, high = (pa.array([each[at] for each in found], arrow_type(kind)) for at in (0, 1))
         except (ValueError, OverflowError, pa.ArrowException):  # cut text, or a far date
             return None
         return low, high
 
     def _folder_values(self, name: str, kind: T.DataType) -> pa.Array:
+        if self.logged:
+            values = [self.logged[group.file.path].constants[name] for group in self.groups]
+            return pa.array(values).cast(arrow_type(kind))
         texts = [folder_values(group.file.path).get(name) for group in self.groups]
         return pa.array(texts, pa.string()).cast(arrow_type(kind))
 
@@ -158,13 +181,25 @@ class ParquetScan(Source):
             leaves = [".".join(path) for path in paths if path] * 2 if all(paths) else None
         if not leaves or self.folder_columns.intersection(leaves):
             return None
-        found = self._of_each_group(("box", *leaves), partial(group_boxes, leaves=leaves))
+        is_covering = leaves[0] not in leaves[1:] and len(leaves) > 1
+
+        def of_file(file: ParquetFile, footer: pq.FileMetaData) -> Floats:
+            is_stale = is_covering and file.path in self.unvouched
+            return group_boxes(footer, ["" if is_stale else self._stored(file, n) for n in leaves])
+
+        found = self._of_each_group(("box", *leaves), of_file)
         return np.array(found).reshape(-1, 4)
 
     def reader(self, schema: pa.Schema) -> RowGroupReader:
         masks = self.masks if MASK in schema.names else {}
         return RowGroupReader(
-            self.filesystem, self.groups, schema, self.folder_columns, self.convert, masks
+            self.filesystem,
+            self.groups,
+            schema,
+            self.folder_columns,
+            self.convert,
+            masks,
+            self.logged,
         )
 
     def size(self, names: Sequence[str]) -> int:
@@ -179,12 +214,13 @@ class ParquetScan(Source):
         return [range(*bounds) for bounds in pairwise([*starts, len(sizes)])]
 
     def _sizes(self, names: Sequence[str]) -> Integers:
-        found = zip(self.groups, self._of_each_group("sizes", _column_sizes), strict=True)
-        return np.array([sum(s.get(n, 8 * g.rows) for n in names) for g, s in found], np.int64)
-
-
-def _row_counts(footer: pq.FileMetaData) -> list[int]:
-    return [footer.row_group(number).num_rows for number in range(footer.num_row_groups)]
+        found = zip(
+            self.groups,
+            self._of_each_group("sizes", lambda _, footer: _column_sizes(footer)),
+            strict=True,
+        )
+        sizes = (sum(s.get(self._stored(g.file, n), 8 * g.rows) for n in names) for g, s in found)
+        return np.fromiter(sizes, np.int64)
 
 
 def _column_sizes(footer: pq.FileMetaData) -> list[dict[str, int]]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+TABLE = "table:"
+
 
 def local_path(path: str) -> str | None:
     """Return the path on this machine, or None for a URI of another file system."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from sparkgeo.arrays import Integers
 from sparkgeo.batches import BATCH_BYTES, Batches
 from sparkgeo.errors import InputError, StoreError, blaming_the_store, one_line
 from sparkgeo.partition.folders import folder_values
+from sparkgeo.sources.evolution import Found, evolve
 
 # Two columns that any table has: a row's number among those read, and its bit of a row mask.
 POSITION, MASK = "sparkgeo_position", "sparkgeo_mask"
@@ -41,9 +42,21 @@ class ParquetFile(NamedTuple):
         return cls(info.path, info.size, info.mtime_ns)
 
 
+class Logged(NamedTuple):
+    """What a table's log says of one of its files.
+
+    `columns` and `constants` go by the table's names. `deleted` are rows' numbers, in order.
+    """
+
+    columns: Mapping[str, Found]
+    constants: Mapping[str, Any]
+    deleted: Integers
+
+
 class RowGroup(NamedTuple):
     file: ParquetFile
     number: int
+    # Less those that a table's log has deleted.
     rows: int
     # The number of its first row in its file.
     start: int
@@ -59,6 +72,7 @@ class RowGroupReader:
     folder_columns: frozenset[str]
     convert: Convert
     masks: Mapping[ParquetFile, Integers] = field(default_factory=dict)
+    logged: Mapping[str, Logged] = field(default_factory=dict)
 
     @cached_property
     def first_rows(self) -> Integers:
@@ -103,13 +117,17 @@ class RowGroupReader:
             for group in groups:
                 start = group.start
                 for rows, arrays in self._decode(file, pinned.path, group.number):
+                    first, start = start, start + rows
+                    if pinned.path in self.logged:
+                        rows, arrays = _undeleted(self.logged[pinned.path], first, rows, arrays)
                     if POSITION in self.schema.names:
                         arrays[POSITION] = pa.array(np.arange(position, position + rows))
                     if MASK in self.schema.names:
                         bits = [None, pa.py_buffer(self.masks[pinned])]
-                        arrays[MASK] = pa.Array.from_buffers(pa.bool_(), rows, bits, offset=start)
-                    yield self._batch(arrays)
-                    position, start = position + rows, start + rows
+                        arrays[MASK] = pa.Array.from_buffers(pa.bool_(), rows, bits, offset=first)
+                    if rows:
+                        yield self._batch(arrays)
+                    position += rows
 
     def _batch(self, arrays: dict[str, pa.Array]) -> pa.RecordBatch:
         plain = (getattr(arrays[name], "storage", arrays[name]) for name in self.schema.names)
@@ -122,9 +140,13 @@ class RowGroupReader:
         """Yield the stored columns, those that folders give, and nulls for any that it lacks."""
         stored, values = file.schema_arrow.names, folder_values(path)
         spellings = {name.lower(): name for name in stored} | {name: name for name in stored}
-        columns, constants = {}, {}
+        columns, constants, logged = {}, {}, self.logged.get(path)
         for name, kind in zip(self.schema.names, self.schema.types, strict=True):
-            if name in self.folder_columns:
+            if logged and name in logged.columns:
+                columns[name] = logged.columns[name].stored
+            elif logged and name not in (POSITION, MASK):
+                constants[name] = pa.array([logged.constants.get(name)]).cast(kind)[0]
+            elif name in self.folder_columns:
                 constants[name] = pa.array([values.get(name)], pa.string()).cast(kind)[0]
             elif spelling := spellings.get(name) or spellings.get(name.lower()):
                 columns[name] = spelling
@@ -135,13 +157,29 @@ class RowGroupReader:
             # A footer understates repeated values, so batches are sized by what comes out.
             fitting = len(batch) * BATCH_BYTES // max(batch.nbytes, 1)
             file.reader.set_batch_size(max(min(fitting, _ROWS_PER_BATCH), 1))
-            arrays = {n: self.convert(batch[s], n) for n, s in columns.items()}
+            arrays = {n: self._converted(batch[s], n, logged) for n, s in columns.items()}
             if is_julian and any(map(_is_ancient, arrays.values())):
                 raise InputError(
                     f"{path} has dates before 1582, or times before 1900, in the "
                     "calendar of Spark 2. Read it with spark.read and write it again."
                 )
             yield len(batch), arrays | {n: pa.repeat(v, len(batch)) for n, v in constants.items()}
+
+    def _converted(self, values: pa.Array, name: str, logged: Logged | None) -> pa.Array:
+        if logged is None:
+            return self.convert(values, name)
+        kind = self.schema.field(name).type
+        return evolve(values, logged.columns[name], kind, lambda leaf: self.convert(leaf, name))
+
+
+def _undeleted(
+    logged: Logged, first: int, rows: int, arrays: dict[str, pa.Array]
+) -> tuple[int, dict[str, pa.Array]]:
+    deleted = logged.deleted[slice(*np.searchsorted(logged.deleted, [first, first + rows]))]
+    if not len(deleted):
+        return rows, arrays
+    kept = np.delete(np.arange(rows), deleted - first)
+    return len(kept), {name: values.take(kept) for name, values in arrays.items()}
 
 
 def _opened(stream: pa.NativeFile) -> pq.ParquetFile:

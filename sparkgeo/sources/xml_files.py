@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 from sparkgeo.errors import InputError
 from sparkgeo.sources.datasets import Dataset, only_points_elsewhere
 
-_NUMBER = r"[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _ONE_NUMBER = re.compile(rf"\s*{_NUMBER}\s*", re.ASCII)
-_NUMBERS = re.compile(rf"\s*+(?:{_NUMBER}(?:\s++|\Z))*+", re.ASCII)
-_TUPLES = re.compile(rf"\s*+(?:{_NUMBER}(?:\s*+,\s*+{_NUMBER}){{1,2}}+,?+(?:\s++|\Z))*+", re.ASCII)
+_NUMBERS = re.compile(rf"(?<!\S){_NUMBER}(?!\S)", re.ASCII)
+_TUPLES = re.compile(rf"(?<!\S){_NUMBER}(?:\s*,\s*{_NUMBER}){{1,2}},?(?!\S)", re.ASCII)
 _COORDINATES = {"coordinates": _TUPLES, "coord": _NUMBERS, "pos": _NUMBERS, "posList": _NUMBERS}
 _GPX_POINTS = ("wpt", "rtept", "trkpt")
 _INCLUDE = re.compile(rb"(?i)<\s*([^\s<>:]+:)?include\b")
@@ -73,5 +73,5 @@ def _odd_coordinates(element: ElementTree.Element) -> str | None:
         usual = all(
             element.get(key, geo_type) == geo_type for key, geo_type in (("cs", ","), ("ts", " "))
         )
-        return element.text if usual and not _COORDINATES[name].fullmatch(element.text) else None
+        return element.text if usual and _COORDINATES[name].sub("", element.text).strip() else None
     return None

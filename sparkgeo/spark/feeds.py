@@ -39,7 +39,7 @@ def spare_the_log() -> None:
         return
 
     def print_exc(*args: Any, **options: Any) -> None:
-        if not isinstance(sys.exception(), BrokenPipeError | ConnectionResetError):
+        if not isinstance(sys.exc_info()[1], BrokenPipeError | ConnectionResetError):
             traceback.print_exc(*args, **options)
 
     daemon.traceback = SimpleNamespace(**vars(traceback) | {"print_exc": print_exc})

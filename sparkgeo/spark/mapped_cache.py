@@ -34,7 +34,7 @@ class Packed:
                 self._pieces += [view, bytes(padding)]
                 size += len(view) + padding
             spans.append(placed[identity])
-        self._pieces += [pickle.dumps((skeleton, spans)), size.to_bytes(8)]
+        self._pieces += [pickle.dumps((skeleton, spans)), size.to_bytes(8, "big")]
         self.size = sum(map(len, self._pieces))
 
     def write(self, file: IO[bytes]) -> None:
@@ -42,7 +42,7 @@ class Packed:
 
 
 def unpack(memory: memoryview) -> Any:
-    skeleton, spans = pickle.loads(memory[int.from_bytes(memory[-8:]) : -8])
+    skeleton, spans = pickle.loads(memory[int.from_bytes(memory[-8:], "big") : -8])
     return pickle.loads(skeleton, buffers=[memory[span] for span in spans])
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import pyspark
-from pyspark.errors import PySparkRuntimeError
+from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from sparkgeo.errors import InputError
@@ -121,6 +121,14 @@ def is_connect(spark: SparkSession) -> bool:
     return any(kind.__module__.startswith("pyspark.sql.connect") for kind in type(spark).__mro__)
 
 
+def setting(spark: SparkSession, name: str, hidden: str) -> str:
+    """Return a setting, or `hidden` where the platform does not show it, as serverless may not."""
+    try:
+        return str(spark.conf.get(name))
+    except PySparkException:
+        return hidden
+
+
 def runs_here(spark: SparkSession) -> bool:
     """Return whether tasks see this process's files."""
     return not is_connect(spark) and str(spark.sparkContext.master).split("[")[0] == "local"
@@ -135,13 +143,13 @@ def parallelism(spark: SparkSession) -> int:
     """Return how many tasks run at once. Spark Connect does not tell, so there it is a guess."""
     if not is_connect(spark):
         return spark.sparkContext.defaultParallelism
-    shuffle = str(spark.conf.get("spark.sql.shuffle.partitions"))
+    shuffle = setting(spark, "spark.sql.shuffle.partitions", "auto")
     return min(int(shuffle), _MOST_CONNECT_TASKS) if shuffle.isdigit() else _MOST_CONNECT_TASKS
 
 
 def shuffle_tasks(spark: SparkSession) -> int:
     """Return how many tasks should read a shuffle whose size is not known."""
-    asked = str(spark.conf.get("spark.sql.shuffle.partitions"))
+    asked = setting(spark, "spark.sql.shuffle.partitions", "auto")
     return max(int(asked) if asked.isdigit() else 0, parallelism(spark))
 
 

@@ -89,9 +89,11 @@ def _total(node: Any) -> tuple[str, Any] | None:
     if not function or is_odd or len(node.expressions) != 1:
         return None
     [value] = node.expressions
-    if function == "count" and text_of(value) in ("*", "1"):
-        return function, None
-    return None if value.find(exp.Distinct, exp.Order, exp.Star) else (function, value)
+    if value.find(exp.Distinct, exp.Order):
+        return None
+    if function == "count" and (type(value) is exp.Star or value.is_int):
+        return None if any(value.args.values()) and value.is_star else (function, None)
+    return None if value.find(exp.Star) else (function, value)
 
 
 def _reads_a_join(runner: Runner, select: exp.Select) -> bool:

@@ -13,7 +13,7 @@ from sparkgeo.errors import InputError
 from sparkgeo.functions.calls import Builder, Constant, Tree, evaluate
 from sparkgeo.functions.table import FUNCTIONS
 from sparkgeo.functions.udfs import aggregate_udf, alias_of, result_type, scalar_udf
-from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions
+from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions, setting
 from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import Node, function_of, is_plain_literal, without_parsing
 
@@ -30,7 +30,7 @@ class Runner(Builder[Any]):
 
     @cached_property
     def is_case_sensitive(self) -> bool:
-        return str(self.spark.conf.get("spark.sql.caseSensitive")).lower() == "true"
+        return setting(self.spark, "spark.sql.caseSensitive", "false").lower() == "true"
 
     def literal(self, value: Any) -> Any:
         if isinstance(value, bytes):

@@ -23,6 +23,7 @@ from sparkgeo.planner.sides import side_of
 from sparkgeo.planner.windows import meeting_any
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.schema.types import quoted
+from sparkgeo.spark.checkpoints import checkpointed
 from sparkgeo.spatial_sql.conditions import Spatial
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import column_name, joined_alias
@@ -220,7 +221,7 @@ class Steps:
 
 def numbered(df: DataFrame, name: str) -> DataFrame:
     """Add a column of ids, and hold the rows on the executors so that no retry can change them."""
-    return df.select("*", F.monotonically_increasing_id().alias(name)).localCheckpoint()
+    return checkpointed(df.select("*", F.monotonically_increasing_id().alias(name)))
 
 
 def turned_kind(kind: str) -> str:

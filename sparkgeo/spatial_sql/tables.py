@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from sqlglot import exp
 
 from sparkgeo.schema.types import quoted
+from sparkgeo.spark.checkpoints import checkpointed
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
@@ -62,7 +63,7 @@ def is_recursive(query: Node) -> bool:
 
 def held(runner: Runner, query: Node, place: Node) -> exp.Select:
     """Run a query now, and return one that reads its rows from the executors."""
-    rows = runner.run(with_ctes(query.copy(), place)).localCheckpoint()
+    rows = checkpointed(runner.run(with_ctes(query.copy(), place)))
     return exp.select("*").from_(runner.view(rows, "held"))
 
 

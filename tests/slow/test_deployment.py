@@ -64,6 +64,28 @@ def test_an_install_runs_the_demo_while_read_only(wheel, tmp_path, source):
     succeeds("chmod", "-R", "u+w", package)
 
 
+def test_an_install_leaves_a_connect_client_and_its_libraries_alone(tmp_path):
+    python = tmp_path / "env/bin/python"
+    succeeds(sys.executable, "-m", "venv", tmp_path / "env")
+    succeeds(python, "-m", "pip", "install", "--quiet", "pyspark-client")
+    before = set(succeeds(python, "-m", "pip", "freeze").split())
+    succeeds(python, "-m", "pip", "install", "--quiet", f"git+{ROOT.as_uri()}", cwd=tmp_path)
+    after = set(succeeds(python, "-m", "pip", "freeze").split())
+    assert before < after and not [line for line in after if line.startswith("pyspark==")]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    serve = f"""import sparkgeo as sg, sys
+sg.session({{"spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+    "spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": {port}}})
+print(flush=True); sys.stdin.read()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": environment()}
+    with subprocess.Popen([sys.executable, "-c", serve], **pipes) as server:
+        server.stdout.readline()
+        remote = environment(SPARK_REMOTE=f"sc://127.0.0.1:{port}")
+        demo = [python.with_name("sparkgeo"), "demo", "-o", tmp_path / "demo"]
+        assert "of 500,000 pickups" in succeeds(*demo, cwd=tmp_path, env=remote)
+
+
 def spark_home():
     return str(Path(sysconfig.get_path("purelib"), "pyspark"))
 

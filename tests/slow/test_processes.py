@@ -1,12 +1,14 @@
 """Checks that need Spark processes of their own. Each runs a function of this file as a script."""
 
 import contextlib
+import datetime
 import itertools
 import sys
 import threading
 import time
 from pathlib import Path
 
+import deltalake
 import numpy as np
 import psutil
 import pyarrow.parquet as pq
@@ -18,7 +20,7 @@ import sparkgeo as sg
 from benchmarks.measure import peak_megabytes
 from sparkgeo.cli import main
 from sparkgeo.samples import write_city
-from sparkgeo.sinks import commit
+from sparkgeo.sinks import commit, delta
 from tests.slow.support import ROOT, run
 from tests.spark.support import STRATEGIES, frame, points_at
 
@@ -115,13 +117,14 @@ def test_spark_submit_runs_the_example_config(tmp_path):
     assert list((tmp_path / "sparkgeo-demo/fares.parquet").glob("part-*.parquet"))
 
 
+def die():
+    for process in [*psutil.Process().children(recursive=True), psutil.Process()]:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
 def job_killed_at(stage, *arguments):
     """Run a command, and kill it with its JVM and workers as it reaches a stage of its write."""
-
-    def die():
-        for process in [*psutil.Process().children(recursive=True), psutil.Process()]:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
 
     def die_once_a_task_writes():
         while not list(Path().glob("*/daily/_sparkgeo_staging*/*")):
@@ -173,6 +176,49 @@ def test_a_job_killed_at_each_stage_and_rerun_ends_with_the_same_rows(spark, tmp
         assert rows() == undisturbed
         assert pq.read_table(table).num_rows == len(undisturbed)
         assert sorted(path.name for path in table.iterdir()) == ["day=2024-05-01", "day=2024-05-02"]
+
+
+def delta_job_killed_at(stage, *arguments):
+    def commit_or_die(self, *given):
+        if stage == "after the commit":
+            attempt(self, *given)
+        die()
+
+    def die_once_a_task_writes(before):
+        while set(Path().glob("*/lake/tagged/*/*.parquet")) == before:
+            time.sleep(0.001)
+        die()
+
+    attempt, delta.DeltaWrite._try = delta.DeltaWrite._try, commit_or_die
+    if stage == "tasks":
+        before = set(Path().glob("*/lake/tagged/*/*.parquet"))
+        threading.Thread(target=die_once_a_task_writes, args=[before], daemon=True).start()
+    main(arguments)
+
+
+def test_the_nightly_delta_job_survives_a_kill_at_each_stage(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    trips, _ = write_city(tmp_path / "sparkgeo-demo", 300_000)
+    sg.write(sg.read(spark, trips), "sparkgeo-demo/lake/trips", format="delta", partition_by="day")
+    job = ["tag", "--config", str(ROOT / "conf/nightly_delta.toml")]
+    day = pq.read_table(trips, filters=[("day", "=", datetime.date(2024, 5, 1))])
+
+    def logged():
+        rows = deltalake.DeltaTable("sparkgeo-demo/lake/tagged").to_pyarrow_table()
+        return sorted(rows["pickup_longitude"].to_pylist())
+
+    for stage in ("before the first commit", "tasks", "before the commit", "after the commit"):
+        assert (
+            run(sys.executable, "-m", __name__, "delta_job_killed_at", stage, *job).returncode == -9
+        )
+        if "first" in stage:
+            with pytest.raises(sg.InputError, match="no commit"):
+                sg.read(spark, "sparkgeo-demo/lake/tagged")
+        else:
+            assert logged() == sorted(day["pickup_longitude"].to_pylist())
+        assert main(job) == 0
+        assert logged() == sorted(day["pickup_longitude"].to_pylist())
 
 
 def test_a_fault_inside_a_task_is_one_line_on_the_terminal(tmp_path, data):

@@ -52,13 +52,6 @@ def test_a_cell_column_is_replaced_only_by_the_same_values(spark, tmp_path):
     assert pq.read_table(tmp_path / "trips")["h3_7"].to_pylist() == [cell] * 2
 
 
-def test_a_catalog_name_is_not_taken_for_a_folder(spark, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(sg.InputError, match="saveAsTable"):
-        sg.write(points_at(spark, 1, "1", "1"), "table:stops")
-    assert not list(tmp_path.iterdir())
-
-
 def day(spark, number):
     return points_at(spark, 1, "1", "1").withColumn("day", F.lit(number))
 

@@ -12,7 +12,7 @@ import shapely
 
 import sparkgeo as sg
 from sparkgeo.schema.geometry_type import GeometryType
-from sparkgeo.sources import csv_files, vector
+from sparkgeo.sources import csv_files, csv_pieces, vector
 from sparkgeo.sources.pieces import Pieces
 from tests import oracle
 from tests.spark.support import frame, source_of
@@ -118,7 +118,7 @@ def test_the_published_taxi_files_join_as_geopandas_has_it(spark, data, taxi_zon
 @pytest.mark.parametrize("note", ["plain", '"two\nlines"'])
 def test_a_large_csv_is_read_by_tasks(spark, tmp_path, monkeypatch, note):
     monkeypatch.setattr(csv_files, "DRIVER_BYTES", 0)
-    monkeypatch.setattr(csv_files, "_PIECE_BYTES", 9000)
+    monkeypatch.setattr(csv_pieces, "_PIECE_BYTES", 9000)
     lines = [f"{i},{i / 100},1,{note},{i if i < 999 else 'late'}\n" for i in range(1000)]
     (tmp_path / "t.csv").write_text("A title\nid,lon,lat,note,mixed\n" + "".join(lines))
     points = sg.read(spark, tmp_path / "t.csv")

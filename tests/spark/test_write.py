@@ -104,7 +104,7 @@ def test_derived_columns_follow_the_geometry_as_stored(spark, tmp_path):
     moved = sg.with_geometry(moved, "geometry", crs=32634)
     sg.write(moved, tmp_path / "b")
     [row] = sg.read(spark, tmp_path / "b", bbox=BLOCK.bounds).collect()
-    assert tuple(row.bbox) == (500_000, 5_538_630.7) * 2
+    assert tuple(row.bbox) == (500_000, 5_538_630.5, 500_000, 5_538_631)
     assert row.h3_9 == h3.latlng_to_cell(50, 21, 9)
 
 
@@ -182,7 +182,7 @@ def test_a_join_is_written_by_its_own_tasks(spark, tmp_path, uber, taxi_zones):
     sg.write(sg.join(pickup, taxi_zones, "within", columns=["borough"]), tmp_path / "t")
     back = pq.read_table(tmp_path / "t")
     assert (len(back), np.sum(back["zone"].to_numpy() == "Midtown Center")) == (554_490, 26_348)
-    assert back["bbox"].flatten()[0].equals(back["lon"].cast("double"))
+    assert np.allclose(back["bbox"].flatten()[0], back["lon"], rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("suffix", ["geojson", "gpkg"])
