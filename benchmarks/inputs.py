@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyproj
 import shapely
 
 SHARED = Path(os.environ.get("SPARKGEO_SHARED", Path(__file__).parents[2] / "shared")) / "data"
@@ -176,6 +177,47 @@ def tracks(rng: np.random.Generator, count: int) -> np.ndarray:
     return shapely.linestrings(pickups(rng, count)[:, None] + steps.cumsum(axis=1))
 
 
+def moments(seconds: np.ndarray) -> pa.Array:
+    return pa.array((1_700_000_000 + seconds.astype(np.int64)) * 10**6, pa.timestamp("us", "UTC"))
+
+
+def timed_pickups(rng: np.random.Generator, count: int) -> pa.Table:
+    """Over 1,000 hours."""
+    times = moments(rng.uniform(0, 3_600_000, count))
+    return point_table(rng, pickups(rng, count)).append_column("ts", times)
+
+
+def fences(rng: np.random.Generator, count: int) -> pa.Table:
+    """About 1 km across, where the pickups are, each for half an hour."""
+    shapes = shapely.buffer(shapely.points(pickups(rng, count)), rng.uniform(0.002, 0.008, count))
+    opens = rng.uniform(0, 3_600_000, count)
+    table = layer(shapes).append_column("opens", moments(opens))
+    return table.append_column("closes", moments(opens + 1800))
+
+
+def fixes(rng: np.random.Generator, count: int) -> pa.Table:
+    """Shifts of 1,000 fixes, 30 s apart, over 30 days, in no order."""
+    vans = max(count // 1000, 1)
+    stops = pickups(rng, vans * 21).reshape(vans, 21, 1, 2)
+    ways = stops[:, :-1] + np.diff(stops, axis=1) * np.linspace(0, 1.5, 50).clip(0, 1)[:, None]
+    seconds = rng.uniform(0, 30 * 86_400, (vans, 1)) + np.arange(1000) * 30
+    order = rng.permutation(vans * 1000)
+    xy = ways.reshape(-1, 2)[order] + rng.normal(0, 0.0001, (len(order), 2))
+    table = point_table(rng, xy).append_column("van", pa.array(order // 1000))
+    return table.append_column("ts", moments(seconds.ravel()[order]))
+
+
+def in_metres(table: pa.Table) -> pa.Table:
+    """Move points in New York to its UTM zone."""
+    xy = shapely.get_coordinates(shapely.from_wkb(table["geometry"].to_numpy()))
+    xy = np.column_stack(pyproj.Transformer.from_crs(4326, 32618, always_xy=True).transform(*xy.T))
+    moved = point_table(np.random.default_rng(0), xy)["geometry"]
+    geo = json.loads(table.schema.metadata[b"geo"])
+    geo["columns"]["geometry"]["crs"] = pyproj.CRS(32618).to_json_dict()
+    table = table.drop_columns("geometry").append_column("geometry", moved)
+    return table.replace_schema_metadata({"geo": json.dumps(geo)})
+
+
 def evenly(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.uniform([0, 40], [10, 50], (count, 2))
 
@@ -218,6 +260,11 @@ SORTED = {"sorted_points": "california_points", "sorted_buildings": "buildings"}
 TABLES: dict[str, Callable[[np.random.Generator, int], pa.Table]] = {
     "pickups": lambda rng, n: point_table(rng, pickups(rng, n)),
     "trips": trip_table,
+    "timed_pickups": lambda rng, n: timed_pickups(rng, n // 4),
+    "fences": lambda rng, n: fences(rng, 20_000),
+    "fixes": fixes,
+    "projected_fixes": lambda rng, n: in_metres(fixes(rng, n // 2)),
+    "projected_pickups": lambda rng, n: in_metres(point_table(rng, pickups(rng, n // 10))),
     "california_points": lambda rng, n: point_table(rng, california(rng, n)),
     "homes": lambda rng, n: point_table(rng, california(rng, n // 2)),
     "visits": lambda rng, n: point_table(rng, california(rng, n // 2)),

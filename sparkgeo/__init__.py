@@ -3,6 +3,7 @@
 from sparkgeo.api import (
     aggregate,
     audit,
+    cluster,
     dissolve,
     explain,
     filter,
@@ -15,6 +16,7 @@ from sparkgeo.api import (
     tag,
     tessellate,
     union,
+    visits,
     with_geometry,
     write,
 )
@@ -29,6 +31,7 @@ __all__ = [
     "InputError",
     "aggregate",
     "audit",
+    "cluster",
     "dissolve",
     "explain",
     "explore",
@@ -48,6 +51,7 @@ __all__ = [
     "tessellate",
     "to_geopandas",
     "union",
+    "visits",
     "with_geometry",
     "write",
 ]

@@ -84,7 +84,7 @@ def routed(query, plane, probe, indexed, partitions):
 
     def sample(side):
         # Every other row, so that some rows fall outside all the cells.
-        drawn = SampleRows(side.columns.reader, 1, True)([side.rows.select(["shape"])[::2]])
+        drawn = SampleRows(side.columns, 1, True)([side.rows[::2]])
         found = pa.Table.from_batches(drawn, SAMPLE)
         x, y, sizes = (found[name].to_numpy() for name in ("x", "y", "bytes"))
         return Sample(*move_points(Points(x, y), side.columns.crs, plane), sizes)

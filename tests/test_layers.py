@@ -15,6 +15,7 @@ LAYERS = [
     "matching",
     "schema",
     "expr",
+    "sql_text",
     "operators",
     "partition",
     "spark",

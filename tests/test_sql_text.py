@@ -6,9 +6,9 @@ import pytest
 from sqlglot import exp
 
 from sparkgeo.errors import InputError
-from sparkgeo.spatial_sql.parser import parse
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import conjuncts, function_of, is_plain_literal
+from sparkgeo.sql_text.parser import parse
+from sparkgeo.sql_text.splicing import text_of
 
 EXPRESSIONS = r"""
 'O''Hare'

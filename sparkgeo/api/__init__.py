@@ -2,6 +2,7 @@
 
 from sparkgeo.api.audits import audit
 from sparkgeo.api.cells import index, tessellate
+from sparkgeo.api.clusters import cluster
 from sparkgeo.api.filters import filter
 from sparkgeo.api.geometry import with_geometry
 from sparkgeo.api.joins import explain, join, nearest, profile, tag
@@ -9,11 +10,13 @@ from sparkgeo.api.overlays import dissolve, overlay
 from sparkgeo.api.reading import read
 from sparkgeo.api.totals import aggregate
 from sparkgeo.api.unions import union
+from sparkgeo.api.visits import visits
 from sparkgeo.api.writing import write
 
 __all__ = [
     "aggregate",
     "audit",
+    "cluster",
     "dissolve",
     "explain",
     "filter",
@@ -26,6 +29,7 @@ __all__ = [
     "tag",
     "tessellate",
     "union",
+    "visits",
     "with_geometry",
     "write",
 ]

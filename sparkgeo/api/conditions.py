@@ -34,7 +34,7 @@ def with_named_predicate(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     if call is None or call.predicate not in PUBLIC_PREDICATES:
         raise InputError(
             "predicate= takes one call such as st.ST_Within(a.geometry, b.geometry). Put equal "
-            "columns in on=, and other conditions in sg.sql or a .where() after an inner join. "
+            "columns in on=, and other conditions in condition=. "
             "For ST_KNN, use sg.nearest."
         )
     for name in ("left_on", "right_on", "distance", "unit"):

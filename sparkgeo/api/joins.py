@@ -54,6 +54,8 @@ def join(
     keep_geometry: bool = False,
     overlap: bool = False,
     on: Names | None = None,
+    condition: str | None = None,
+    args: Mapping[str, Any] | None = None,
     left_on: Names | None = None,
     right_on: Names | None = None,
     left_crs: Any = None,
@@ -86,6 +88,8 @@ def join(
         keep_geometry: Brings the right geometry too.
         overlap: Adds `overlap_m2`, `left_share` and `right_share`.
         on: Columns that must also be equal on both sides.
+        condition: SQL over `l.` and `r.` that is part of the match, as in an ON clause.
+        args: Values for `:name` in it.
         left_on, right_on: The geometry to use: a column, a field of a struct, or an (x, y) pair.
         left_crs, right_crs: The CRS of that geometry, in place of the column's own.
         invalid: What to do with an invalid geometry: "repair", "error" or "skip".
@@ -155,6 +159,8 @@ def tag(
     prefix: str | None = None,
     keep_geometry: bool = False,
     on: Names | None = None,
+    condition: str | None = None,
+    args: Mapping[str, Any] | None = None,
     left_on: Names | None = None,
     right_on: Names | None = None,
     left_crs: Any = None,
@@ -180,19 +186,17 @@ def tag(
     """
     options = JoinOptions.among(locals())
     if fallback_distance is None:
-        condition = JoinCondition.of(options)._replace(first_only=True)
+        rule = JoinCondition.of(options)._replace(first_only=True)
     else:
         require_distance("fallback_distance", fallback_distance, unit)
         if predicate == "dwithin" or mode == "approximate":
             raise InputError('fallback_distance= cannot go with "dwithin" or mode="approximate".')
         near = Proximity(Metric(unit or ""), float(fallback_distance), k=1)
-        condition = JoinCondition(predicate, near, first_only=True)
+        rule = JoinCondition(predicate, near, first_only=True)
     rows, right = resolve_sides(left, zones, options)
     brought = right_fields(right, options, rows.relation.user_names, keep_geometry)
     rows, right = rows.using(values=rows.relation.names), right.using(values=list(brought))
-    node = SpatialJoin(
-        rows, in_order(right, order_by), condition, "left", options, index_right=True
-    )
+    node = SpatialJoin(rows, in_order(right, order_by), rule, "left", options, index_right=True)
     return result_of(node, left_fields(rows) | brought)
 
 
@@ -212,6 +216,8 @@ def nearest(
     prefix: str | None = None,
     keep_geometry: bool = False,
     on: Names | None = None,
+    condition: str | None = None,
+    args: Mapping[str, Any] | None = None,
     left_on: Names | None = None,
     right_on: Names | None = None,
     left_crs: Any = None,
@@ -265,6 +271,6 @@ def nearest(
     taken = [*rows.relation.user_names, *(field.name for field in measured.values())]
     brought = right_fields(others, options, taken, keep_geometry)
     rows, others = rows.using(values=rows.relation.names), others.using(values=list(brought))
-    condition = JoinCondition("dwithin", near)
-    node = SpatialJoin(rows, in_order(others, order_by), condition, how, options, index_right=True)
+    rule = JoinCondition("dwithin", near)
+    node = SpatialJoin(rows, in_order(others, order_by), rule, how, options, index_right=True)
     return result_of(node, left_fields(rows) | brought | measured)

@@ -37,6 +37,8 @@ def aggregate(
     columns: Names | None = None,
     prefix: str | None = None,
     on: Names | None = None,
+    condition: str | None = None,
+    args: Mapping[str, Any] | None = None,
     left_on: Names | None = None,
     right_on: Names | None = None,
     left_crs: Any = None,
@@ -63,7 +65,7 @@ def aggregate(
     The other options are those of `sg.join`, with the features as its left side.
     """
     options = JoinOptions.among(locals())
-    condition = JoinCondition.of(options)
+    rule = JoinCondition.of(options)
     if weight is not None:
         require_choice("weight", weight, WEIGHTS)
     left, right = resolve_sides(features, zones, options)
@@ -77,7 +79,7 @@ def aggregate(
     join = SpatialJoin(
         left,
         right.using(values=list(fields)),
-        condition,
+        rule,
         "right",
         options,
         weights,

@@ -158,6 +158,9 @@ def _add_matching(group: Any, command: str) -> None:
         group.add_argument("--cell-size", type=float, help="QR cell size, in the points' units")
     if command not in ONE_INPUT:
         group.add_argument("--on", help="columns that must be equal", **_LISTING)
+        group.add_argument(
+            "--condition", metavar="SQL", help="over l. and r., as part of the match"
+        )
         group.add_argument("--partitions", type=int, help="task count of a partitioned join")
 
 

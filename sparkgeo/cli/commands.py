@@ -119,6 +119,7 @@ def _unmatched(command: str, inputs: list[DataFrame], options: dict[str, Any]) -
 def _join_options(given: dict[str, Any]) -> dict[str, Any]:
     skipped = ("columns", "cell_size") if given["command"] in ONE_INPUT else _READ_OPTIONS
     options = _picked(given, *(f.name for f in fields(JoinOptions) if f.name not in skipped))
+    options |= {"args": given["params"]} if "condition" in options else {}
     JoinOptions(**options)
     options |= _picked(given, *_COMMAND_OPTIONS)
     return options | ({"aggs": parse_aggs(given["agg"])} if "agg" in given else {})

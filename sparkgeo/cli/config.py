@@ -75,9 +75,9 @@ def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def _filled(path: str, key: str, text: str, params: dict[str, Any]) -> str:
     if "${" not in text:
         return text
-    if key == "where":
+    if key in ("where", "condition"):
         raise InputError(
-            f"in {path}, write a parameter in `where` as :name, which is bound as a value."
+            f"in {path}, write a parameter in `{key}` as :name, which is bound as a value."
         )
     names = (found["braced"] or found["named"] for found in Template.pattern.finditer(text))
     if missing := [name for name in names if name and name not in params]:

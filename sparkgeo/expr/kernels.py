@@ -107,6 +107,7 @@ KERNELS = {
     "instant": _plain("cast({} as timestamp)", lambda clock: clock),
     "date_trunc": _plain("date_trunc({all})", _truncated),
     "elapsed": _plain("({} - {})", pc.subtract),
+    "datediff": _plain("datediff({all})", lambda end, start: pc.days_between(start, end)),
     "cast": Kernel("cast({} as {type})", lambda kind, a: a.cast(kind, safe=False)),
     "field": _plain("{}.{}", lambda struct, name: pc.struct_field(struct, [name.as_py()])),
     "struct": Kernel("struct({all})", _struct),

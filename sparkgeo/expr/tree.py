@@ -69,6 +69,8 @@ class Literal(Expr):
             # Escapes and ${variables} depend on Spark's settings, and hex does not.
             plain = re.fullmatch(r"[\w .,:/+-]*", value)
             return f"'{value}'" if plain else f"cast(x'{value.encode().hex()}' as string)"
+        if isinstance(self.type, T.DayTimeIntervalType):
+            return f"(interval '0 00:00:00.000001' day to second * {value}L)"
         if kind in ("int", "boolean"):
             return str(value).lower()
         if kind == "double" and abs(value) < 1e300:

@@ -1,13 +1,12 @@
 """Predicates and measures. Invalid geometries are repaired for the test, as in a join."""
 
 from collections.abc import Callable
-from itertools import product
 
 import numpy as np
 import pyarrow as pa
 import shapely
 
-from sparkgeo.arrays import Flags, Floats, Integers, Objects, frozen
+from sparkgeo.arrays import Flags, Floats, Integers, Objects
 from sparkgeo.errors import InputError
 from sparkgeo.functions.table import function, numbers
 from sparkgeo.functions.values import Geometries, by_systems, by_value, shared_srids, turn_of
@@ -19,7 +18,6 @@ from sparkgeo.geometry.metric import Metric
 from sparkgeo.geometry.parts import simple_shapes, sums_by
 from sparkgeo.geometry.reprojection import meeting_crs, move_layer, move_shapes
 from sparkgeo.kernels.areas import measure_areas
-from sparkgeo.kernels.distance import pair_distances
 from sparkgeo.kernels.shapes import AREA, COLLECTION, LINES, NOTHING, POINT, Shapes, vertex_counts
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.predicates import PUBLIC_PREDICATES
@@ -124,11 +122,10 @@ def _distances(unit: str, a: Geometries, b: Geometries, limits: Floats) -> Float
             copies = [metric.place(each.distinct.for_matching(turn), crs)[0]]
             if not metric.on_ground and (past := each.distinct.beyond_the_edge(turn)):
                 copies.append(past)
-            sides.append([(metric.solids(Layer.of(copy)), each.picks[rows]) for copy in copies])
-        found = np.empty((len(sides[0]) * len(sides[1]), len(rows)))
-        for (ours, theirs), distances in zip(product(*sides), found, strict=True):
-            pair_distances(metric.earth, *ours, *theirs, frozen(limits[rows]), distances)
-        return np.asarray(np.fmin.reduce(found))
+            sides.append([metric.solids(Layer.of(copy)) for copy in copies])
+        return metric.nearest_places(
+            sides[0], a.picks[rows], sides[1], b.picks[rows], limits[rows]
+        )[:, 0]
 
     if not metric.on_ground:
         shared_srids(a.srids, b.srids)

@@ -82,8 +82,7 @@ class Layer:
         return shapes
 
     def take(self, rows: Integers) -> "Layer":
-        if self.wkb is None:
-            return Layer.of(self.points().take(rows))
+        assert self.wkb is not None
         return Layer.from_wkb(self.wkb.take(rows))
 
     def only(self, kept: Flags) -> "Layer":
@@ -134,6 +133,9 @@ class _PointLayer(Layer):
 
     def boxes(self) -> Floats:
         return np.column_stack([*self.points()] * 2)
+
+    def take(self, rows: Integers) -> Layer:
+        return _PointLayer(self._points.take(rows))
 
     def _is_placed(self) -> Flags:
         return np.asarray(np.isfinite(self._points.x) & np.isfinite(self._points.y))

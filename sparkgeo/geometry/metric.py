@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from sparkgeo.geometry.crs import LEAST_RADIUS_M, LON_LAT
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.longitudes import ROUNDING, is_stray, wrap_layer, wrap_points
 from sparkgeo.geometry.reprojection import move_layer, move_points
+from sparkgeo.kernels.distance import pair_distances
 from sparkgeo.kernels.ellipsoid import EQUATOR_M, FLATTENING, Earth
 from sparkgeo.kernels.shapes import AREA, COLLECTION, POINT
 from sparkgeo.kernels.solids import Solids, build_solids
@@ -87,6 +90,25 @@ class Metric:
             unions = list(map(shapely.union_all, np.split(parts.to_shapely(polygons), cuts)))
             areas = layer.replaced(collections, np.array(unions))
         return build_solids(layer.shapes, areas.shapes, self.on_ground)
+
+    def nearest_places(
+        self,
+        a: Sequence[Solids],
+        a_rows: Integers,
+        b: Sequence[Solids],
+        b_rows: Integers,
+        limits: Floats,
+    ) -> Floats:
+        """Return `pair_distances` between the nearest of each side's copies."""
+        rows, best = [each.astype(np.int64, copy=False) for each in (a_rows, b_rows)], None
+        for ours, theirs in product(a, b):
+            found = np.empty((len(limits), 3))
+            pair_distances(
+                self.earth, ours, frozen(rows[0]), theirs, frozen(rows[1]), frozen(limits), found
+            )
+            best = found if best is None else np.where(found[:, :1] < best[:, :1], found, best)
+        assert best is not None
+        return best
 
     def grown(
         self, boxes: Floats, radii: Floats | float, turn: float = 0

@@ -92,12 +92,16 @@ def pair_distances(
     limits: Floats,
     found: Floats,
 ) -> None:
-    """Fill in each pair's distance, or anything larger if it is over its limit; NaN if empty."""
+    """Fill in a row of `Nearest` for each pair, or any larger distance if it is over its limit.
+
+    The distance is NaN if either is empty.
+    """
     for pair in range(len(found)):
         i, j, limit = a_rows[pair], b_rows[pair], limits[pair]
-        found[pair] = math.nan
+        near = math.nan, 0.0, 0.0
         if a.shapes.kind[i] != NOTHING and b.shapes.kind[j] != NOTHING:
-            found[pair] = shape_distance(earth, a, i, b, j, limit, 0.0, limit)[0]
+            near = shape_distance(earth, a, i, b, j, limit, 0.0, limit)
+        found[pair, 0], found[pair, 1], found[pair, 2] = near
 
 
 @helper

@@ -1,19 +1,38 @@
 """The roles of the columns in one side's batches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from sparkgeo.arrays import Flags, Floats
 from sparkgeo.batches import BATCH_BYTES, bounded_slices
 from sparkgeo.geometry.crs import full_turn, metres_per_unit
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.reader import GeometryReader
+from sparkgeo.matching.pairs import Pairs
 
 # No line's WKB is this short, with its offset.
 _POINT_BYTES = 40
 # In lon/lat, a projected edge needs at most about one vertex in 250 m.
 _ADDED_BYTES_PER_M = 16 / 250
+
+
+class Span(Protocol):
+    """Two rows can match only if each one's low end is at most the other's high end."""
+
+    @property
+    def width(self) -> float:
+        """About how far apart matching rows' own values may be."""
+
+    def __call__(self, rows: pa.RecordBatch) -> tuple[Floats, Floats]:
+        """Return the low and high ends. The low one is NaN in a row that can match nothing."""
+
+
+# Says which pairs of (probe rows, indexed rows) meet the rest of a condition.
+Residual = Callable[[pa.RecordBatch, pa.RecordBatch, Pairs], Flags]
 
 
 @dataclass(frozen=True)
@@ -28,6 +47,9 @@ class Columns:
     # Rows are indexed in this order, which decides between several matches.
     order: tuple[str, ...] = ()
     distance: str | None = None
+    # The columns that a condition reads, and the range that it gives each row.
+    tested: tuple[str, ...] = ()
+    span: Span | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reader", replace(self.reader, turn=full_turn(self.crs)))
@@ -39,7 +61,9 @@ class Columns:
     @property
     def deciding(self) -> list[str]:
         """The columns on which a match depends."""
-        return list(dict.fromkeys([self.geometry, *self.keys, self.distance or self.geometry]))
+        return list(
+            dict.fromkeys([self.geometry, *self.keys, self.distance or self.geometry, *self.tested])
+        )
 
     def runs(self, batch: pa.RecordBatch, is_moved: bool) -> list[slice]:
         """Cut a batch into runs that stay small when long projected edges gain their vertices."""

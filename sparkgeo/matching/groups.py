@@ -56,7 +56,7 @@ class Groups:
     def of(cls, columns: Sequence[pa.Array], rows: int) -> "Groups":
         codes: Integers = np.zeros(rows, np.int64)
         known = []
-        for column in map(_one_spelling, columns):
+        for column in map(one_spelling, columns):
             values = pc.unique(column).drop_null()
             combined = _combined(codes, column, values)
             known.append((values, pa.array(np.unique(combined[combined >= 0]))))
@@ -67,13 +67,13 @@ class Groups:
         """Return the group of each of other rows, or -1."""
         codes: Integers = np.zeros(rows, np.int64)
         for column, (values, seen) in zip(columns, self.known, strict=True):
-            codes = _combined(codes, _one_spelling(column), values)
+            codes = _combined(codes, one_spelling(column), values)
             # The first column's values are its combinations.
             codes = codes if seen is self.known[0][1] else _positions(pa.array(codes), seen)
         return codes
 
 
-def _one_spelling(column: pa.Array) -> pa.Array:
+def one_spelling(column: pa.Array) -> pa.Array:
     """Make -0.0 into 0.0."""
     return (
         pc.add(column, pa.scalar(0, column.type)) if pa.types.is_floating(column.type) else column

@@ -10,7 +10,7 @@ from sparkgeo.geometry.crs import same_crs
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.reprojection import meeting_crs, move_layer
 from sparkgeo.kernels.box_grid import BoxGrid, build_box_grid, count_cells
-from sparkgeo.kernels.box_tree import RTree, build_rtree, mark_meeting
+from sparkgeo.kernels.box_tree import RTree, build_rtree, mark_meeting, search_runs
 from sparkgeo.kernels.cell_build import build_cell_tree
 from sparkgeo.kernels.cell_tree import CellTree
 from sparkgeo.kernels.edge_tree import EdgeTree
@@ -20,6 +20,7 @@ from sparkgeo.kernels.shapes import AREA, EMPTY_BOX, POINT, vertex_counts
 # Below this many vertices a polygon has hardly a core cell that could hold another shape.
 _VERTICES_FOR_CORES = 64
 _MANY_AREAS, _FEW_VERTICES, _MOST_VERTICES = 10_000, 24, 2000
+_MOST_OVERLAPS = 8
 _CACHED_BYTES = 8 << 20
 
 
@@ -87,6 +88,18 @@ class Index:
     def outgrows_cache(self) -> bool:
         """Then probes repay being sorted, so that neighbours find the index where they left it."""
         return self.layer.shapes.xy.nbytes > _CACHED_BYTES
+
+    @cached_property
+    def is_like_a_map(self) -> bool:
+        """Whether these are areas of which a point is in only a few."""
+        if not self.only_areas:
+            return False
+        boxes = self.layer.shapes.box[self.layer.shapes.kind == AREA]
+        some = boxes[:: len(boxes) // 200 + 1]
+        middles = np.tile(some[:, :2] / 2 + some[:, 2:] / 2, 2)
+        every = np.zeros(len(some), np.int64), np.full(len(some), len(self.boxes.item))
+        met = search_runs(self.boxes.tree, middles, *every, 1, *np.empty((2, 0), np.int64))
+        return met <= _MOST_OVERLAPS * len(some)
 
     def reached_by(self, boxes: Floats) -> Flags:
         """Flag the boxes that meet any row's."""

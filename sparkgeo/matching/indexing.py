@@ -11,6 +11,7 @@ from sparkgeo.geometry.layer import Layer
 from sparkgeo.matching.columns import Columns
 from sparkgeo.matching.groups import as_comparable
 from sparkgeo.matching.index import Index
+from sparkgeo.matching.keyed import KeyedIndex
 from sparkgeo.matching.near_index import NearIndex
 
 
@@ -19,6 +20,7 @@ class IndexedRows:
     rows: pa.RecordBatch
     index: Index
     near: NearIndex | None = None
+    keyed: KeyedIndex | None = None
 
 
 def index_rows(rows: pa.RecordBatch, columns: Columns, threads: int = 1) -> IndexedRows:

@@ -18,6 +18,7 @@ from sparkgeo.kernels.shapes import NOTHING, POINT
 from sparkgeo.kernels.solids import Solids
 from sparkgeo.matching.columns import Columns
 from sparkgeo.matching.groups import Groups, number_rows
+from sparkgeo.matching.keyed import KeyedIndex
 from sparkgeo.matching.proximity import Oddities, Proximity
 
 # A grid wraps round, so a small one would let a point through from anywhere.
@@ -45,6 +46,8 @@ class NearIndex:
     oddities: Oddities
     # The rows that lie past the edge of a lon/lat plane, again, where they were drawn.
     beyond: "NearIndex | None" = None
+    # For a condition that the other structures cannot follow.
+    keyed: KeyedIndex | None = None
 
     @classmethod
     def build(
@@ -55,11 +58,25 @@ class NearIndex:
         radii = rule.radii(rows, columns, 0) if columns.distance else None
         groups = Groups.of([rows[key] for key in columns.keys], len(rows))
         beyond = cls(rule, Layer.of(past), radii, groups, Oddities()) if past else None
-        return cls(rule, layer, radii, groups, oddities, beyond)
+        keyed = None
+        if columns.span:
+            boxes, turn = layer.boxes(), columns.reader.turn
+            grown = rule.metric.grown(boxes, 0 if radii is None else radii, turn)
+            trial = rule.metric.grown(boxes[:: len(boxes) // 99 + 1], 0 if rule.k else rule.radius)[
+                0
+            ]
+            reach = float(np.median(trial[:, 2] - trial[:, 0])) if len(trial) else 0
+            keyed = KeyedIndex.build(*grown, rows, columns, reach)
+        return cls(rule, layer, radii, groups, oddities, beyond, keyed)
 
     def prepare(self, for_points: bool) -> None:
         """Build now what such probes will need, so that no task has to."""
-        if not (for_points and (self.points or self.discs)):
+        if self.keyed:
+            _ = (
+                self.rule.k and (self.tree, self.spacing),
+                self.layer.wkb is not None and self.solids,
+            )
+        elif not (for_points and (self.points or self.discs)):
             _ = self.tree, for_points and self.reached
 
     @cached_property
@@ -83,6 +100,16 @@ class NearIndex:
             boxes = boxes + (self.radii[:, None] * (1 + 2e-6)) * np.repeat([-1, 1], 3)
         first_leaf = np.searchsorted(codes[items], np.arange(self.groups.count + 1))
         return NearTree(RTree(tree_over(boxes, items), items.astype(np.int32)), first_leaf)
+
+    @cached_property
+    def spacing(self) -> tuple[float, float]:
+        """Less than the usual distance between rows, and about the greatest."""
+        boxes = self.solids.box[self.layer.shapes.kind != NOTHING]
+        if not len(boxes):
+            return 1.0, 0.0
+        widest = float(np.linalg.norm(boxes[:, 3:].max(axis=0) - boxes[:, :3].min(axis=0)))
+        usual = np.linalg.norm(np.subtract(*np.quantile(boxes[:, :3], [0.75, 0.25], axis=0)))
+        return max(float(usual) / len(boxes) ** 0.5, widest * 1e-6, 1e-290), widest
 
     @property
     def _has_reach(self) -> bool:

@@ -20,8 +20,9 @@ from sparkgeo.kernels.neighbours import (
     lowest_items,
 )
 from sparkgeo.kernels.point_grid import find_near_points
-from sparkgeo.matching.columns import Columns
+from sparkgeo.matching.columns import Columns, Residual
 from sparkgeo.matching.groups import rows_alike
+from sparkgeo.matching.keyed_search import KeyedNear
 from sparkgeo.matching.near_index import NearIndex
 from sparkgeo.matching.neighbour_lists import Chunks, merged, ranks, taken
 from sparkgeo.matching.proximity import Oddities, Proximity
@@ -34,14 +35,22 @@ _WASTEFUL_TESTS = 200
 class NearSearch:
     """Serves one task. Neighbours are only valid until the next chunk is drawn."""
 
-    def __init__(self, index: NearIndex, rule: Proximity, probe: Columns, rows: pa.RecordBatch):
+    def __init__(
+        self,
+        index: NearIndex,
+        rule: Proximity,
+        probe: Columns,
+        rows: pa.RecordBatch,
+        residual: Residual | None = None,
+    ):
         self._index, self._rule, self._probe, self._rows = index, rule, probe, rows
         self.oddities, self.invalid_rows = Oddities(), 0
         self._walks: dict[str, _Walk] = {}
+        self._keyed = KeyedNear(index, probe, rows, residual) if index.keyed else None
 
     @property
     def tested(self) -> int:
-        return sum(walk.tested for walk in self._walks.values())
+        return sum(each.tested for each in filter(None, [*self._walks.values(), self._keyed]))
 
     def search(
         self, batch: pa.RecordBatch, need: Need = Need.ALL
@@ -69,16 +78,26 @@ class NearSearch:
     def search_placed(
         self, batch: pa.RecordBatch, placed: Points | Layer, need: Need = Need.ALL
     ) -> Iterator[tuple[slice, Neighbours]]:
+        if self._keyed and not self._rule.k:
+            return self._keyed.within(batch, placed)
+        found = self._by_place(batch, placed, Need.ALL if self._keyed else need)
+        if self._keyed:
+            least = np.full(len(batch), np.nan)
+            for at, some in found:
+                np.fmin.at(least[at], some.probe, some.distance)
+            found = self._keyed.nearest(batch, placed, least)
+        if self._rule.same_row:
+            return ((at, self._others(batch[at], some)) for at, some in found)
+        return found
+
+    def _by_place(self, batch: pa.RecordBatch, placed: Points | Layer, need: Need) -> Chunks:
         index, rule = self._index, self._rule
         chunks = [self._walk("on the map", index).search(batch, placed, need)]
         if index.beyond:
             chunks.append(self._walk("indexed beyond", index.beyond).search(batch, placed, need))
         if past := rule.beyond_the_edge(batch, self._probe):
             chunks.append(self._walk("probes beyond", index).search(batch, past, need))
-        found = merged(chunks, rule.sought, rule.all_ties, self._probe.reader.turn)
-        return (
-            (at, self._others(batch[at], some) if rule.same_row else some) for at, some in found
-        )
+        return merged(chunks, rule.sought, rule.all_ties, self._probe.reader.turn)
 
     def _walk(self, name: str, index: NearIndex) -> "_Walk":
         if name not in self._walks:

@@ -12,21 +12,24 @@ import pyarrow as pa
 from sparkgeo.arrays import Flags, Integers
 from sparkgeo.batches import Batches
 from sparkgeo.geometry.crs import same_crs
-from sparkgeo.geometry.layer import Layer
+from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.grids.base import Grid
 from sparkgeo.kernels.neighbours import Need
 from sparkgeo.kernels.shapes import AREA, POINT
-from sparkgeo.matching.columns import Columns
+from sparkgeo.matching.columns import Columns, Residual
 from sparkgeo.matching.crowds import CrowdMatcher
 from sparkgeo.matching.groups import equal_values
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.indexing import IndexedRows, index_rows
+from sparkgeo.matching.keyed import KeyedIndex
+from sparkgeo.matching.keyed_search import keyed_matches
 from sparkgeo.matching.matcher import Matcher, MatchRule, require_kind
 from sparkgeo.matching.near_index import NearIndex
 from sparkgeo.matching.near_search import NearSearch
 from sparkgeo.matching.overlap import Overlaps
 from sparkgeo.matching.pairs import Pairs
 from sparkgeo.matching.proximity import Proximity
+from sparkgeo.matching.refine import GeosShapes
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Query:
     # The columns of operators/overlap.py that each pair gets.
     overlaps: tuple[str, ...] = ()
     probe_is_left: bool = True
+    # Takes the left rows first.
+    residual: Residual | None = None
 
     @property
     def by_distance(self) -> bool:
@@ -61,6 +66,12 @@ class Query:
     def rule(self) -> MatchRule:
         return MatchRule(self.predicate, self.probe.reader, self.probe.crs, self.mode, self.grid)
 
+    def holds(self, probe: pa.RecordBatch, indexed: pa.RecordBatch, pairs: Pairs) -> Flags:
+        assert self.residual is not None
+        if self.probe_is_left:
+            return self.residual(probe, indexed, pairs)
+        return self.residual(indexed, probe, Pairs(pairs.indexed, pairs.probe))
+
     def adapt(self, indexed: IndexedRows) -> IndexedRows:
         """Add what distances need, and apply approximate mode as the matcher does to probes."""
         layer, label = indexed.index.layer, self.indexed.reader.label
@@ -68,6 +79,11 @@ class Query:
             indexed = replace(
                 indexed, near=NearIndex.build(self.near, layer, indexed.rows, self.indexed)
             )
+        if (self.indexed.keys or self.indexed.span) and not (self.by_distance or self.grid):
+            keyed = KeyedIndex.build(
+                layer.boxes(), np.arange(len(layer)), indexed.rows, self.indexed
+            )
+            indexed = replace(indexed, keyed=keyed)
         if self.mode != "approximate" or self.grid is None:
             return indexed
         require_kind(layer, POINT if self.snaps_indexed else AREA, label)
@@ -80,7 +96,9 @@ class Query:
     ) -> IndexedRows:
         """Adapt the index, and build all that such probes will need, so that no task has to."""
         indexed = self.adapt(indexed)
-        if not self.by_distance:
+        if indexed.keyed and not (probe_kind == POINT and indexed.index.is_like_a_map):
+            _ = indexed.index.edges, indexed.index.is_like_a_map
+        elif not self.by_distance:
             Matcher(indexed.index, self.rule).prepare(probe_kind, threads)
         if indexed.near:
             indexed.near.prepare(probe_kind == POINT)
@@ -107,12 +125,18 @@ class Search:
 
     def __init__(self, query: Query, indexed: IndexedRows) -> None:
         self.query, self.rows = query, indexed.rows
-        self._index = indexed.index
+        self._index, self._keyed, self._shapes = (
+            indexed.index,
+            indexed.keyed,
+            GeosShapes(indexed.index),
+        )
         self.overlaps = Overlaps(indexed, query.indexed, query.probe, query.probe_is_left)
         self.near = None
         self._crowd: CrowdMatcher | None = None
         if query.near and indexed.near:
-            self.near = NearSearch(indexed.near, query.near, query.probe, indexed.rows)
+            self.near = NearSearch(
+                indexed.near, query.near, query.probe, indexed.rows, query.residual and query.holds
+            )
         self.started = time.process_time()
 
     @cached_property
@@ -128,7 +152,9 @@ class Search:
         plane = near.metric.plane(probe.crs) if near else probe.crs
         is_moved = not (same_crs(probe.crs, plane) and same_crs(probe.crs, self.query.indexed.crs))
         for run in probe.runs(batch, is_moved):
-            for start, stop, pairs in self._matches(batch[run], need):
+            for start, stop, pairs in self._matches(
+                batch[run], Need.ALL if self.query.residual else need
+            ):
                 part = batch[run][start:stop]
                 pairs = self.admit(part, pairs, need)
                 pairs = pairs.first_only(len(part)) if self.query.first_only else pairs
@@ -139,15 +165,36 @@ class Search:
             chunks = self.near.search(batch, need)
             return ((at.start, at.stop, Pairs(*found[:2])) for at, found in chunks)
         column = batch[self.query.probe.geometry]
+        if self._keyed:
+            return self._keyed_matches(batch, self._keyed)
         if need == Need.ALL or not self._may_split_index:
             return self.matcher.match(column)
         if self._crowd is None:
             self._crowd = CrowdMatcher(self.matcher, self._matcher_of, len(self.rows), need)
         return self._crowd.match(column)
 
+    def _keyed_matches(
+        self, batch: pa.RecordBatch, keyed: KeyedIndex
+    ) -> Iterator[tuple[int, int, Pairs]]:
+        probe, counts = self.query.probe, self.matcher.counts
+        probes = probe.reader.read(batch[probe.geometry])
+        # On a map a point has few matches, and the cell tree finds them ten times as fast.
+        if (
+            self._index.is_like_a_map
+            if isinstance(probes, Points)
+            else not same_crs(probe.crs, self._index.crs)
+        ):
+            return self.matcher.match_decoded(probes)
+
+        def note(tests: int) -> None:
+            counts.exact_tests += tests
+
+        counts.invalid_rows += probes.invalid_rows if isinstance(probes, Layer) else 0
+        return keyed_matches(self.query.predicate, probes, batch, probe, keyed, self._shapes, note)
+
     @cached_property
     def _may_split_index(self) -> bool:
-        """`on` is tested after matching, and a mixed side's points alone would pick another CRS."""
+        """Keys are tested after matching, and a mixed side's points would pick another CRS."""
         query, index = self.query, self.matcher.index
         same_plane = index.only_points or index.only_areas or query.probe.crs == index.crs
         return same_plane and not query.probe.keys
@@ -180,7 +227,9 @@ class Search:
         for ours, theirs in zip(self.query.probe.keys, self.query.indexed.keys, strict=True):
             values = batch[ours].take(pairs.probe), self.rows[theirs].take(pairs.indexed)
             pairs = pairs.keep(equal_values(*values))
-        return pairs
+        return (
+            pairs.keep(self.query.holds(batch, self.rows, pairs)) if self.query.residual else pairs
+        )
 
     def probe_copies(self, batch: pa.RecordBatch) -> Copies:
         return Copies(np.zeros(len(batch), bool), np.ones(len(batch), bool), pa.array)

@@ -59,10 +59,6 @@ class Grouping:
             columns[name] = pa.ListArray.from_arrays(offsets, rows[name].take(order))
         return groups, columns
 
-    def buckets(self, rows: pa.RecordBatch, count: int) -> Integers:
-        """Return for each row a number below `count` that depends only on its keys."""
-        return np.asarray((key_hashes([rows[name] for name in self.keys], len(rows)) >> 32) % count)
-
 
 @dataclass(frozen=True)
 class TotalsByMatch:

@@ -20,6 +20,7 @@ from sparkgeo.matching.matcher import Matcher, MatchRule
 from sparkgeo.matching.pairs import Pairs, expand, runs_met
 from sparkgeo.matching.proximity import Oddities, Proximity
 from sparkgeo.matching.search import Query
+from sparkgeo.partition.lanes import Lanes
 
 
 class CellMap(NamedTuple):
@@ -34,6 +35,11 @@ class CellMap(NamedTuple):
     partition: Integers
     spreads_probe: Flags
     partitions: int
+    lanes: Lanes | None = None
+
+    @property
+    def tasks(self) -> int:
+        return self.partitions * (self.lanes.number if self.lanes else 1)
 
     @property
     def salted_cells(self) -> int:

@@ -9,14 +9,16 @@ from sparkgeo.batches import Batches
 from sparkgeo.geometry.buffers import row_sizes
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.longitudes import wrap_points
-from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.kernels.shapes import NOTHING, POINT
+from sparkgeo.matching.columns import Columns
+from sparkgeo.partition.lanes import LANE_VALUES, lane_values
 
 # What a row adds to an index beyond its own bytes: a box, offsets and tree nodes.
 ROW_OVERHEAD = 48
 
 SAMPLE = pa.schema(
     {"x": pa.float64(), "y": pa.float64(), "bytes": pa.float64(), "is_point": pa.bool_()}
+    | dict.fromkeys(LANE_VALUES, pa.float64())
 )
 
 
@@ -24,26 +26,26 @@ SAMPLE = pa.schema(
 class SampleRows:
     """Rows are drawn once in `step` bytes, so no giant is missed. `drawn` says Spark did that."""
 
-    reader: GeometryReader
+    columns: Columns
     step: float
     drawn: bool
 
     def __call__(self, batches: Batches) -> Batches:
         random, found = np.random.default_rng(0), []
         for batch in batches:
-            column = batch[0]
             if not self.drawn:
-                chances = (row_sizes(column) + ROW_OVERHEAD) / self.step
-                column = column.take(
-                    np.flatnonzero(random.random(len(column), np.float32) < chances)
-                )
-            found.append(self._describe(column))
+                chances = (row_sizes(batch[self.columns.geometry]) + ROW_OVERHEAD) / self.step
+                batch = batch.take(np.flatnonzero(random.random(len(batch), np.float32) < chances))
+            found.append(self._describe(batch))
         yield from pa.Table.from_batches(found, SAMPLE).combine_chunks().to_batches()
 
-    def _describe(self, column: pa.Array) -> pa.RecordBatch:
-        shapes = Layer.of(self.reader.decode(column)).shapes
+    def _describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        column, lanes = batch[self.columns.geometry], lane_values(batch, self.columns)
+        shapes = Layer.of(self.columns.reader.decode(column)).shapes
         rows = shapes.kind != NOTHING
         centres = Points(*(shapes.box[rows, :2] / 2 + shapes.box[rows, 2:] / 2).T)
-        x, y = wrap_points(centres, self.reader.turn)
+        x, y = wrap_points(centres, self.columns.reader.turn)
         stands_for = np.maximum(row_sizes(column)[rows] + ROW_OVERHEAD, self.step)
-        return pa.record_batch([x, y, stands_for, shapes.kind[rows] == POINT], SAMPLE)
+        return pa.record_batch(
+            [x, y, stands_for, shapes.kind[rows] == POINT, *lanes[rows].T], SAMPLE
+        )

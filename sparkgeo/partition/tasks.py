@@ -12,6 +12,7 @@ from sparkgeo.geometry.crs import same_crs
 from sparkgeo.matching.indexing import index_rows
 from sparkgeo.matching.search import Operator, Query
 from sparkgeo.partition.blocks import Block, BlockWriter, block_schema, read_blocks, salted
+from sparkgeo.partition.lanes import lane_values
 from sparkgeo.partition.routing import Route, Router
 from sparkgeo.partition.search import PartitionSearch
 
@@ -27,12 +28,16 @@ def routed_fragments(
     router: Router, salt: str | None, task: int, batches: Batches, only: int | None = None
 ) -> Batches:
     route = router.route
-    writer = BlockWriter(task, route.is_probe, route.cells.partitions, only)
+    writer = BlockWriter(task, route.is_probe, route.cells.tasks, only)
     for whole, salts in salted(batches, salt, task):
         for run in route.columns.runs(whole, not same_crs(route.columns.crs, route.plane)):
             batch = whole[run]
             radii = route.near.radii(batch, route.columns, route.near.radius) if route.near else 0
             routed = router.partitions(batch[route.columns.geometry], salts[run], task, radii)
+            if lanes := route.cells.lanes:
+                routed = lanes.spread(
+                    routed, lane_values(batch, route.columns), route.cells.partitions
+                )
             yield from writer.fragments(batch.select(route.columns.names), routed)
 
 

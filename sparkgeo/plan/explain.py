@@ -41,6 +41,8 @@ class Plan(Report):
     routing: str | None = None
     stored_cells: str | None = None
     skipped: str | None = None
+    # What prunes the search, beside place.
+    condition: str | None = None
     # Where each side's rows are read, and what is pushed down to there.
     left: str | None = None
     right: str | None = None
@@ -55,6 +57,7 @@ class Plan(Report):
             "left": self.left,
             "right": self.right,
             "partitions": self.partitions and f"{self.partitions}, over {self.routing}",
+            "pruned by": self.condition,
             "mode": self.mode,
             "grid": self.grid,
             "stored cells": self.stored_cells and f"equi-join on {self.stored_cells}",

@@ -7,6 +7,7 @@ from pyspark.sql import types as T
 
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.metric import Metric
+from sparkgeo.matching.columns import Residual
 from sparkgeo.matching.proximity import Proximity
 from sparkgeo.operators.join import JOIN_TYPES, JoinType
 from sparkgeo.operators.totals import has_states
@@ -16,7 +17,8 @@ from sparkgeo.plan.side import Side
 
 
 class JoinCondition(NamedTuple):
-    """When two rows match. Each side's `columns` name its equal keys and its own distance.
+    """When two rows match. Each side's `columns` name its equal keys, its own distance and
+    its range, which prune. `residual` tests all of a condition but the keys.
 
     `near` is the rule of "dwithin" and of nearest neighbours. Beside another predicate, it is the
     fallback for rows that match nothing. With `first_only`, a left row has at most one match.
@@ -25,6 +27,7 @@ class JoinCondition(NamedTuple):
     predicate: str
     near: Proximity | None = None
     first_only: bool = False
+    residual: Residual | None = None
 
     @classmethod
     def of(cls, options: JoinOptions) -> "JoinCondition":

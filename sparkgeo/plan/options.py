@@ -46,6 +46,8 @@ class JoinOptions:
     distance: float | str | None = None
     unit: str | None = None
     on: Names | None = None
+    condition: str | None = None
+    args: Mapping[str, Any] | None = None
     left_on: Names | None = None
     right_on: Names | None = None
     left_crs: Any = None
@@ -77,6 +79,8 @@ class JoinOptions:
             require_distance(
                 "distance", 0 if isinstance(self.distance, str) else self.distance, self.unit
             )
+        if not isinstance(self.condition, str | None):
+            raise InputError('condition= takes SQL text, as in "l.ts >= r.opens".')
         if not isinstance(self.prefix, str | None):
             raise InputError(f"prefix={self.prefix!r} is not text. Put it in quotes.")
         count = self.partitions

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
+from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
@@ -117,7 +118,8 @@ class PartitionedJoin(PhysicalJoin):
 
     @property
     def shares_probe_rows(self) -> bool:
-        query, spread = self.query, bool(self.cells.spreads_probe.all())
+        query, lanes = self.query, self.cells.lanes
+        spread = bool(self.cells.spreads_probe.all()) and not (lanes and not lanes.by_key)
         return not (
             (self.probes_are_points and spread and not query.probe.distance) or query.first_only
         )
@@ -131,6 +133,18 @@ class PartitionedNearest(PhysicalJoin):
     probe_homes: Homes
     indexed_homes: Homes
     visits: BroadcastValue[tuple[Query, IndexedRows, BoxTree]]
+
+
+@dataclass(frozen=True, eq=False)
+class Visits(Node):
+    """The join's column `zone` is the KEY of a row of `zones`, or null for a fix in none."""
+
+    join: PhysicalJoin
+    zone: str
+    zones: DataFrame
+    by: tuple[str, ...]
+    time: str
+    max_gap_s: float
 
 
 def joins_in(node: Node) -> list[BroadcastJoin]:

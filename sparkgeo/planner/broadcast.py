@@ -95,7 +95,14 @@ def _is_selective(rows: Side, window: Side, index: Index) -> bool:
 
 def _with_stored_cells(join: BroadcastJoin, probe: Side, index: Index) -> BroadcastJoin:
     query, spark = join.query, probe.relation.spark
-    if not query.grid or query.probe.keys or query.near or query.overlaps or not fits_in_jvm(join):
+    if (
+        not query.grid
+        or query.probe.keys
+        or query.residual
+        or query.near
+        or query.overlaps
+        or not fits_in_jvm(join)
+    ):
         return join
     for column, grid in probe.point_cells.items():
         wraps = may_pass_the_edge(probe)

@@ -42,8 +42,10 @@ def in_order(zones: Side, order_by: OrderBy) -> Side:
 
 
 def with_spark_column(relation: Relation, name: str, column: Column, kind: T.DataType) -> Relation:
-    """Add a column that is written in the user's own names, and that only Spark can compute."""
-    rows = relation.df.select("*", column).toDF(*relation.names, name)
+    """Add a column that only Spark can compute. Only the first may use the user's own names."""
+    own = relation.rows is None
+    rows = (relation.df if own else relation.positional).select("*", column)
+    rows = rows.toDF(*(relation.names if own else relation.positional.columns), name)
     _ = rows.schema  # Spark Connect analyses only on demand
     child = Project(relation.child, {name: tree.Opaque(kind, "an order that only Spark knows")})
     extended = replace(relation, child=child, rows=rows)

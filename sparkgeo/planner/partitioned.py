@@ -3,8 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.crs import same_crs
+from sparkgeo.partition.lanes import LANE_VALUES, choose_lanes
 from sparkgeo.partition.packing import map_cells, partition_count
 from sparkgeo.plan.explain import Plan
 from sparkgeo.plan.logical import SpatialJoin
@@ -72,7 +75,17 @@ def plan_partitioned(
         sampled = (o._replace(points=samples[o.side].points) for o in outlines)
         query, plan, plane = plan_query(join, *sampled)
         streamed, held = (samples[side].in_plane(plane) for side in measured)
-        cells = map_cells(streamed, held, partitions, not condition.first_only)
+        lanes = None
+        if probe.columns.keys or probe.columns.span:
+            values = np.vstack(
+                [np.column_stack([each.rows[n] for n in LANE_VALUES]) for each in samples.values()]
+            )
+            lanes = choose_lanes(
+                values, np.append(streamed.bytes, held.bytes), partitions, not condition.first_only
+            )
+        each = partitions // lanes.number if lanes else partitions
+        cells = map_cells(streamed, held, each, not condition.first_only)._replace(lanes=lanes)
+        how = f", in {lanes.number} lanes by {'key' if lanes.by_key else 'range'}" if lanes else ""
     routing = f"{len(cells.boxes):,} QR cells, of which {cells.salted_cells} are salted{how}"
     return PartitionedJoin(
         probe.relation,

@@ -35,7 +35,7 @@ def plan_query(
     join: SpatialJoin, probe: Outline, indexed: Outline
 ) -> tuple[Query, Plan, str | None]:
     """Return the query, a plan that lacks only its strategy, and the CRS where the sides meet."""
-    (predicate, near, first_only), options = join.condition, join.options
+    (predicate, near, first_only, residual), options = join.condition, join.options
     is_left = probe.side.name == "left"
     query = Query(
         predicate if is_left else PREDICATES[predicate].converse,
@@ -46,6 +46,7 @@ def plan_query(
         near=near,
         overlaps=join.overlaps,
         probe_is_left=is_left,
+        residual=residual,
     )
     plane = indexed.side.crs
     if not probe.points:

@@ -1,5 +1,6 @@
 """Sizing and sampling the sides of a join."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -7,6 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from sparkgeo.batches import conform
 from sparkgeo.expr.tree import calls_in, references
 from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.reprojection import move_points
@@ -90,13 +92,15 @@ class SideSample(NamedTuple):
 
 
 def sample_sides(sizes: dict[Side, Size], partitions: int) -> dict[Side, SideSample]:
-    """Sample both sides in one job."""
+    """Sample the sides in one job."""
     rows = min(max(_ROWS_PER_PARTITION * partitions, _FEWEST_ROWS), _MOST_ROWS)
-    first, second = (
+    drawn = (
         _sampled(side, size, rows).withColumn("side", F.lit(side.name))
         for side, size in sizes.items()
     )
-    both = collect_arrow(first.union(second), SAMPLE.append(pa.field("side", pa.string())))
+    both = collect_arrow(
+        reduce(lambda a, b: a.union(b), drawn), SAMPLE.append(pa.field("side", pa.string()))
+    )
     return {
         side: SideSample(both.filter(both["side"].to_numpy() == side.name), size, side.crs)
         for side, size in sizes.items()
@@ -106,8 +110,13 @@ def sample_sides(sizes: dict[Side, Size], partitions: int) -> dict[Side, SideSam
 def _sampled(side: Side, size: Size, rows: int) -> DataFrame:
     relation, geometry, output = side.relation, side.columns.geometry, from_arrow_schema(SAMPLE)
     step = max((size.geometry_bytes + ROW_OVERHEAD * size.rows) / rows, 1)
-    if is_repeatable(relation, [geometry]):
-        return run(relation, [geometry], SampleRows(side.columns.reader, step, False), output)
-    sized = frame(relation.adding(size=row_size(relation, [geometry])), [geometry, "size"])
-    drawn = sized.where(F.rand(0) * step < F.col("size") + ROW_OVERHEAD).select(geometry)
-    return map_batches(drawn, SampleRows(side.columns.reader, step, drawn=True), output)
+    names = side.columns.deciding
+    if is_repeatable(relation, names):
+        return run(relation, names, SampleRows(side.columns, step, False), output)
+    sized = frame(relation.adding(size=row_size(relation, [geometry])), [*names, "size"])
+    drawn, schema = (
+        sized.where(F.rand(0) * step < F.col("size") + ROW_OVERHEAD).select(*names),
+        relation.schema(names),
+    )
+    sample = SampleRows(side.columns, step, drawn=True)
+    return map_batches(drawn, lambda batches: sample(conform(b, schema) for b in batches), output)

@@ -8,11 +8,13 @@ from sparkgeo.errors import InputError
 from sparkgeo.geometry.crs import same_crs
 from sparkgeo.grids.h3 import H3Grid
 from sparkgeo.grids.qr import QRGrid
+from sparkgeo.operators.conditions import RowSpan
 from sparkgeo.plan.logical import SpatialJoin
 from sparkgeo.plan.options import JoinOptions
 from sparkgeo.plan.physical import PhysicalJoin
 from sparkgeo.plan.side import Side
 from sparkgeo.planner.broadcast import plan_broadcast
+from sparkgeo.planner.conditions import with_condition
 from sparkgeo.planner.crs import require_measurable
 from sparkgeo.planner.looks import computed_once
 from sparkgeo.planner.masks import with_row_mask
@@ -43,6 +45,7 @@ def plan_join(join: SpatialJoin) -> PhysicalJoin:
     if near := join.condition.near:
         require_measurable(near.metric, join.left.crs, join.right.crs)
     join = _for_a_stream(replace(join, options=_on_stored_grid(join)))
+    join = with_condition(join, plan_join)
     left, left_skipped = without_far_rows(join.left, partial(group_boxes, join.right), join)
     right, right_skipped = without_far_rows(join.right, partial(group_boxes, left), join)
     planned, indexed = _choose(replace(join, left=left, right=right))
@@ -52,9 +55,22 @@ def plan_join(join: SpatialJoin) -> PhysicalJoin:
     feeds = {indexed.name: pipeline(indexed.relation, indexed.columns.names)}
     feeds[join.other(indexed).name] = probe
     skipped = ", then ".join(filter(None, [left_skipped, right_skipped, plan.skipped])) or None
-    plan = replace(plan, skipped=skipped, left=str(feeds["left"]), right=str(feeds["right"]))
+    plan = replace(
+        plan,
+        condition=_pruning(join.left),
+        skipped=skipped,
+        left=str(feeds["left"]),
+        right=str(feeds["right"]),
+    )
     log.debug("Planned:\n%s", plan, extra={"plan": plan})
     return replace(planned, plan=plan)
+
+
+def _pruning(side: Side) -> str | None:
+    span, keys = side.columns.span, len(side.columns.keys)
+    found = [f"{keys} equal key{'s' * (keys > 1)}"] * bool(keys)
+    found += ["a range"] * bool(isinstance(span, RowSpan) and (span.low or span.high))
+    return " and ".join(found) or None
 
 
 def _for_a_stream(join: SpatialJoin) -> SpatialJoin:
@@ -90,7 +106,9 @@ def _on_stored_grid(join: SpatialJoin) -> JoinOptions:
 def _has_a_point_index(join: SpatialJoin, side: Side) -> bool:
     """Return whether this side's index would be one of the two that hold only bare points."""
     other, near = join.other(side), join.condition.near
-    if near and near.distance and not (near.k or side.columns.keys or join.overlaps):
+    if side.columns.keys or side.columns.span:
+        return False
+    if near and near.distance and not (near.k or join.overlaps):
         return join.condition.predicate == "dwithin" and side.surely_points and other.surely_points
     is_plain = join.options.mode in ("auto", "hybrid") and not (
         join.condition.near or join.overlaps

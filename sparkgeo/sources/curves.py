@@ -31,7 +31,8 @@ def straightened(wkb: pa.Array, label: str) -> pa.Array:
 
     # Only pyogrio's row reader straightens, so the shapes take a turn through a file in memory.
     chosen, file = pc.is_in(headers, pa.array(curved, headers.type)), io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         table = pa.table({"shape": wkb.filter(chosen)})
         pyogrio.write_arrow(
             table, file, "shapes", "GPKG", geometry_name="shape", geometry_type="Unknown"

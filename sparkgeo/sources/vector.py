@@ -241,7 +241,8 @@ class _Layer:
 
 def _next_unaltered(reader: pa.RecordBatchReader, dataset: Dataset) -> pa.RecordBatch | None:
     """GDAL only warns when it reads 1,5 as 1 or '' as 1970-01-01, or cuts a number down."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         batch = next(reader, None)
     for each in caught:
         if _HARMLESS.search(text := str(each.message)):

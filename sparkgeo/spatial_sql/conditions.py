@@ -8,8 +8,8 @@ from sqlglot import exp
 
 from sparkgeo.matching.predicates import PREDICATES
 from sparkgeo.spatial_sql.scope import owners
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import Node, function_of, is_call
+from sparkgeo.sql_text.splicing import text_of
 
 _UNSTABLE = {"rand", "randn", "random", "uuid", "monotonically_increasing_id", "uniform", "randstr"}
 _LINKS = ("arrays_overlap", "array_contains")

@@ -13,9 +13,9 @@ from sparkgeo.geometry.crs import describe, number_of, same_crs
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.spatial_sql.crs_inference import Inference, calling, stored, storing
 from sparkgeo.spatial_sql.crs_names import UNTOLD, Columns, find
-from sparkgeo.spatial_sql.parser import parse
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.syntax import Node
+from sparkgeo.sql_text.parser import parse
 
 
 def settle_crs(runner: Runner, statement: Node) -> Columns:

@@ -26,8 +26,8 @@ from sparkgeo.geometry.crs import (
 from sparkgeo.schema.geometry_type import GeometryType, are_lon_lat, require_straight_edges
 from sparkgeo.spatial_sql.crs_names import OTHER, UNTOLD, Columns, Names, Typed, name_of
 from sparkgeo.spatial_sql.runner import Runner
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import function_of, is_call
+from sparkgeo.sql_text.splicing import text_of
 
 _WRAPPERS = (exp.Window, exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.Distinct, exp.Order)
 _EQUALITIES = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ)

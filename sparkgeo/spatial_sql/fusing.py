@@ -13,7 +13,6 @@ from sqlglot import exp
 from sparkgeo.api.results import narrowed
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import names_of
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
     clauses_of,
     defines_view,
@@ -25,6 +24,7 @@ from sparkgeo.spatial_sql.syntax import (
     without_parsing,
 )
 from sparkgeo.spatial_sql.tables import cte_of, frame_of, is_recursive, without_sql
+from sparkgeo.sql_text.splicing import text_of
 
 _CLAUSES = {"expressions", "with_", "from_", "where", "group", "having", "order", "limit"}
 _ROW_BY_ROW = (

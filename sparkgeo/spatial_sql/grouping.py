@@ -26,10 +26,8 @@ from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.schema.types import PLAIN_TYPES, XY_TYPE
 from sparkgeo.spark.lineage.labels import labelled, made_from
 from sparkgeo.spatial_sql.conditions import is_stable
-from sparkgeo.spatial_sql.parser import parse
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import names_in
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
     clauses_of,
     defines_view,
@@ -42,6 +40,8 @@ from sparkgeo.spatial_sql.syntax import (
     without_parsing,
 )
 from sparkgeo.spatial_sql.tables import cte_of, is_recursive, with_ctes, without_sql
+from sparkgeo.sql_text.parser import parse
+from sparkgeo.sql_text.splicing import text_of
 from sparkgeo.stages.groups import grouped, totals_repay
 from sparkgeo.stages.pipelines import exchanged
 from sparkgeo.stages.states import measures_of, total_sql

@@ -14,8 +14,8 @@ from sparkgeo.functions.calls import Builder, Constant, Tree, evaluate
 from sparkgeo.functions.table import FUNCTIONS
 from sparkgeo.functions.udfs import aggregate_udf, alias_of, result_type, scalar_udf
 from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions, setting
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import Node, function_of, is_plain_literal, without_parsing
+from sparkgeo.sql_text.splicing import text_of
 
 _registered: "weakref.WeakKeyDictionary[SparkSession, set[str]]" = weakref.WeakKeyDictionary()
 

@@ -12,7 +12,6 @@ from sqlglot import exp
 from sparkgeo.errors import InputError
 from sparkgeo.schema.names import free_name
 from sparkgeo.spatial_sql.runner import Runner
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
     Node,
     generates_rows,
@@ -20,6 +19,7 @@ from sparkgeo.spatial_sql.syntax import (
     named,
 )
 from sparkgeo.spatial_sql.tables import frame_of, with_ctes
+from sparkgeo.sql_text.splicing import text_of
 
 _JOINED = "sparkgeo_joined"
 _OWNER = "sparkgeo_owner"

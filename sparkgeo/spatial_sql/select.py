@@ -1,11 +1,9 @@
 """Planning one SELECT: its tables are filtered and joined in order, and become one view."""
 
-from typing import Any
-
 from pyspark.sql import DataFrame
 from sqlglot import exp
 
-from sparkgeo.spatial_sql.conditions import Spatial, equated, is_lookup, is_movable
+from sparkgeo.spatial_sql.conditions import Spatial, is_lookup, is_movable, is_stable
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import (
     Scope,
@@ -15,7 +13,6 @@ from sparkgeo.spatial_sql.scope import (
     refusal,
     renumber,
 )
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.steps import Steps, turned_kind
 from sparkgeo.spatial_sql.syntax import (
     Node,
@@ -30,6 +27,7 @@ from sparkgeo.spatial_sql.syntax import (
     without_parsing,
 )
 from sparkgeo.spatial_sql.tables import held, is_recursive, reshaped
+from sparkgeo.sql_text.splicing import text_of
 
 _REMEDY = (
     "Join on one predicate with a geometry from each side, and add other conditions with AND. "
@@ -250,16 +248,28 @@ class _Select:
             spatial = spatial.turned() or spatial
         is_turned, nearest = not owners(spatial.a) <= ours, spatial.predicate == "nearest"
         how = turned_kind(kind) if is_turned else kind
-        keys = [] if kind == "inner" or nearest else [equated(each, ours, theirs) for each in rest]
-        direct = len(rest) == sum(map(bool, keys)) and not (is_turned and kind in ("semi", "anti"))
-        if kind != "inner" and not (direct and (how == "left" or not nearest)):
+        if kind == "inner":
+            # Where an ST_KNN join has more conditions, they filter its neighbours.
+            usable = (
+                [] if nearest else [*rest, *(self.where if self._is_final(max(theirs)) else [])]
+            )
+            links = [
+                c
+                for c in usable
+                if _may_prune(c)
+                and owners(c) <= ours | theirs
+                and owners(c) & ours
+                and owners(c) & theirs
+            ]
+            return self._paired(frames, how, spatial, rest, links, ours, set())
+        direct = all(map(_is_plain, rest)) and not (is_turned and kind in ("semi", "anti"))
+        if not direct or (nearest and (rest or how != "left")):
             return self.steps.outer_by_ids(
                 frames,
                 kind,
                 lambda sides, ids: self._paired(sides, "inner", spatial, rest, [], ours, ids),
             )
-        pairs = [key[::-1] if is_turned else key for key in keys if key]
-        return self._paired(frames, how, spatial, [] if pairs else rest, pairs, ours, set())
+        return self._paired(frames, how, spatial, [], rest, ours, set())
 
     def _paired(
         self,
@@ -267,7 +277,7 @@ class _Select:
         how: str,
         spatial: Spatial,
         rest: list[Node],
-        keys: list[Any],
+        links: list[Node],
         ours: set[int],
         ids: set[str],
     ) -> DataFrame:
@@ -279,7 +289,7 @@ class _Select:
             self._reuse_distance(spatial, measured)
         needed = ids | (names_in(*rest) if ids else self._needed(*rest))
         sides = frames[::-1] if is_turned else frames
-        rows = self.steps.spatial_join(sides, how, spatial, amount_side, keys, needed, measured)
+        rows = self.steps.spatial_join(sides, how, spatial, amount_side, links, needed, measured)
         return self.steps.where(rows, rest)
 
     def _reuse_distance(self, spatial: Spatial, measured: str) -> None:
@@ -303,3 +313,14 @@ def _as_filter(condition: Node) -> Spatial | None:
         each and owners(each) for each in (spatial.b, spatial.amount, spatial.in_metres)
     )
     return spatial if constant else None
+
+
+def _is_plain(condition: Node) -> bool:
+    """Return whether a join's own `condition=` can take this."""
+    is_odd = condition.find(exp.Query) or any(map(function_of, condition.walk()))
+    return not is_odd and None not in owners(condition) and is_stable(condition)
+
+
+def _may_prune(condition: Node) -> bool:
+    kinds = (exp.EQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.Or)
+    return _is_plain(condition) and isinstance(condition, kinds)

@@ -14,11 +14,9 @@ from sparkgeo.spark.session import is_connect
 from sparkgeo.spatial_sql.crs import needs_settling, settle_crs, with_types
 from sparkgeo.spatial_sql.fusing import fuse_calls
 from sparkgeo.spatial_sql.grouping import plan_grouping
-from sparkgeo.spatial_sql.parser import parse
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import refusal
 from sparkgeo.spatial_sql.select import plan_select
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
     MENTIONS_OURS,
     Node,
@@ -30,6 +28,8 @@ from sparkgeo.spatial_sql.syntax import (
     generates_rows,
 )
 from sparkgeo.spatial_sql.tables import hold_if_unstable
+from sparkgeo.sql_text.parser import parse
+from sparkgeo.sql_text.splicing import text_of
 
 
 def sql(

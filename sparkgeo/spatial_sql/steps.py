@@ -18,6 +18,7 @@ from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, is_geographic,
 from sparkgeo.geometry.metric import is_off_globe
 from sparkgeo.kernels.shapes import extent
 from sparkgeo.plan.side import Side
+from sparkgeo.planner.conditions import Pruning
 from sparkgeo.planner.looks import first_shapes
 from sparkgeo.planner.sides import side_of
 from sparkgeo.planner.windows import meeting_any
@@ -27,9 +28,9 @@ from sparkgeo.spark.checkpoints import checkpointed
 from sparkgeo.spatial_sql.conditions import Spatial
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import column_name, joined_alias
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import Node, all_of, is_call, without_parsing
 from sparkgeo.spatial_sql.tables import reshaped, with_ctes
+from sparkgeo.sql_text.splicing import text_of
 
 _OTHER = "sparkgeo_other"
 _TURNED = {"left": "right", "right": "left"}
@@ -162,11 +163,14 @@ class Steps:
         kind: str,
         spatial: Spatial,
         amount_side: int | None,
-        keys: list[tuple[Node, Node]],
+        links: list[Node],
         needed: set[str],
         measured: str,
     ) -> DataFrame:
-        """Join the frames of `spatial.a` and `spatial.b`. `measured` names a KNN distance."""
+        """Join the frames of `spatial.a` and `spatial.b`. `measured` names a KNN distance.
+
+        `links` are part of the match. After an inner join, the caller tests them again.
+        """
         (left, ours), (right, theirs) = (
             self._geometry(*each)
             for each in zip(frames, (spatial.a, spatial.b), ("left", "right"), strict=True)
@@ -175,11 +179,16 @@ class Steps:
         sides[amount_side or 0], distance = self._distance(
             sides[amount_side or 0], spatial, amount_side is None
         )
-        options["on"] = [self.fresh_name() for _ in keys]
-        for name, pair in zip(options["on"], keys, strict=True):
-            sides = [
-                self.adding(frame, key, name)[0] for frame, key in zip(sides, pair, strict=True)
-            ]
+        if links:
+            condition = all_of(links).copy()
+            for column in condition.find_all(exp.Column):
+                if column.table == joined_alias(self._select):
+                    column.set("table", None)
+            text = text_of(condition)
+            options |= {
+                "condition": Pruning(text) if kind == "inner" else text,
+                "args": self._runner.args,
+            }
         left, right = sides
         relabelled = _relabelled(left, "left", options) | _relabelled(right, "right", options)
         systems = [

@@ -7,7 +7,7 @@ from typing import Any
 from sqlglot import exp
 
 from sparkgeo.functions.table import FUNCTIONS, Function
-from sparkgeo.spatial_sql.splicing import text_of
+from sparkgeo.sql_text.splicing import text_of
 
 Node = exp.Expression
 

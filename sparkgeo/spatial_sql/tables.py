@@ -11,7 +11,6 @@ from sqlglot import exp
 from sparkgeo.schema.types import quoted
 from sparkgeo.spark.checkpoints import checkpointed
 from sparkgeo.spatial_sql.runner import Runner
-from sparkgeo.spatial_sql.splicing import text_of
 from sparkgeo.spatial_sql.syntax import (
     Node,
     clauses_of,
@@ -21,6 +20,7 @@ from sparkgeo.spatial_sql.syntax import (
     gathers,
     without_parsing,
 )
+from sparkgeo.sql_text.splicing import text_of
 
 # As in parquet.`/path`, which is no name in a catalog.
 _FILE_FORMATS = ("parquet", "delta", "csv", "json", "orc", "avro", "text", "binaryfile")

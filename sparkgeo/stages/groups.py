@@ -1,24 +1,33 @@
 """A grouping on Spark: partial groups cross the shuffle as blocks, in buckets by their keys."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column as SparkColumn
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparkgeo.batches import BATCH_BYTES, Batches, bounded_batches, conform, one_batch, regroup
+from sparkgeo.batches import (
+    BATCH_BYTES,
+    Batches,
+    Stage,
+    bounded_batches,
+    conform,
+    one_batch,
+    regroup,
+)
 from sparkgeo.expr.tree import Column
 from sparkgeo.matching.pairs import Pairs
-from sparkgeo.operators.grouping import Grouping, TotalsByMatch
+from sparkgeo.operators.grouping import Grouping, TotalsByMatch, key_hashes
 from sparkgeo.operators.totals import COUNT
 from sparkgeo.partition.blocks import BlockWriter, block_schema, read_blocks
 from sparkgeo.plan.nodes import Exchange, SparkRows, trace
 from sparkgeo.plan.physical import BroadcastJoin, past_the_shuffle
-from sparkgeo.plan.pipeline import Pipeline, pipeline_of
+from sparkgeo.plan.pipeline import Pipeline, Types, pipeline_of
 from sparkgeo.plan.relation import Relation
 from sparkgeo.schema.types import arrow_schema, spark_schema
 from sparkgeo.spark.session import shuffle_tasks
@@ -86,24 +95,41 @@ def _totalled(relation: Relation, planned: Pipeline, grouping: Grouping) -> Pipe
 
 
 def _shuffled(relation: Relation, planned: Pipeline, grouping: Grouping) -> Exchange:
-    spark, states = relation.spark, state_columns(grouping.measures)
-    tasks = shuffle_tasks(spark) if grouping.keys else 1
-    buckets = tasks * -(-_FEWEST_BUCKETS // tasks)
     keys, values = relation.types(grouping.keys), relation.types(list(grouping.lists))
+    states = state_columns(grouping.measures)
     types = keys | {name: T.ArrayType(kind) for name, kind in values.items()} | states
-    sent, schema = (arrow_schema(spark_schema(each)) for each in (keys | values | states, types))
+
+    def merge(partials: Batches) -> Batches:
+        return bounded_batches(grouping.final(one_batch(pa.Table.from_batches(partials))))
+
+    partials = planned.then(lambda batches: map(grouping.partial, regroup(filter(len, batches))))
+    return by_key(relation.spark, partials, keys | values | states, grouping.keys, merge, types)
+
+
+def by_key(
+    spark: SparkSession,
+    planned: Pipeline,
+    sent: Types,
+    keys: Sequence[str],
+    stage: Stage,
+    types: Types,
+) -> Exchange:
+    """Shuffle a pipeline's columns `sent`. `stage` gets each bucket of whole groups in turn."""
+    tasks = shuffle_tasks(spark) if keys else 1
+    buckets = tasks * -(-_FEWEST_BUCKETS // tasks)
+    before, after = (arrow_schema(spark_schema(each)) for each in (sent, types))
 
     def route(task: int, batches: Batches) -> Batches:
-        writer, whole = BlockWriter(task, False, buckets), regroup(filter(len, batches))
-        for rows in regroup((conform(grouping.partial(b), sent) for b in whole), BATCH_BYTES):
-            places = Pairs(np.arange(len(rows)), grouping.buckets(rows, buckets))
-            yield from writer.fragments(rows, places)
+        writer = BlockWriter(task, False, buckets)
+        for rows in regroup((conform(batch, before) for batch in batches), BATCH_BYTES):
+            places = (key_hashes([rows[name] for name in keys], len(rows)) >> 32) % buckets
+            yield from writer.fragments(rows, Pairs(np.arange(len(rows)), places))
 
-    def merge(fragments: Batches) -> Batches:
-        blocks = read_blocks(fragments, block_schema(sent), block_schema(sent))
+    def each_bucket(fragments: Batches) -> Batches:
+        blocks = read_blocks(fragments, block_schema(before), block_schema(before))
         for _, members in groupby(blocks, lambda block: block.partition):
-            rows = one_batch(pa.Table.from_batches(block.rows for block in members))
-            yield from bounded_batches(conform(grouping.final(rows), schema))
+            made = stage(block.rows.select(before.names) for block in members)
+            yield from (conform(batch, after) for batch in made)
 
     blocks = launch(spark, planned.then(placed(route, tasks)), PLACED)
-    return Exchange("a grouping", shuffled(blocks, tasks), merge, types)
+    return Exchange("a grouping", shuffled(blocks, tasks), each_bucket, types)

@@ -46,7 +46,7 @@ def partition_exchange(join: PhysicalJoin, operator: Operator, output: T.StructT
     if isinstance(join, PartitionedJoin) and join.readers:
         return _in_place(join, at_home, types)
     if isinstance(join, PartitionedJoin):
-        count = join.cells.partitions
+        count = join.cells.tasks
         blocks = _by_cell(join, True).union(_by_cell(join, False))
     else:
         count = join.probe_homes.steps.tasks
@@ -74,7 +74,7 @@ def _by_cell(join: PartitionedJoin, is_probe: bool) -> DataFrame:
     route, cells = Route.of(join.query, join.cells, is_probe, join.plane), join.cells
     relation, salted = join.child if is_probe else join.indexed, bool(cells.salted_cells)
     return routed_blocks(
-        relation, route.columns.names, partial(route_task, route), cells.partitions, salted
+        relation, route.columns.names, partial(route_task, route), cells.tasks, salted
     )
 
 

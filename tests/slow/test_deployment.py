@@ -64,7 +64,8 @@ def test_an_install_runs_the_demo_while_read_only(wheel, tmp_path, source):
     succeeds("chmod", "-R", "u+w", package)
 
 
-def test_an_install_leaves_a_connect_client_and_its_libraries_alone(tmp_path):
+def test_an_install_leaves_a_connect_client_and_its_libraries_alone(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     python = tmp_path / "env/bin/python"
     succeeds(sys.executable, "-m", "venv", tmp_path / "env")
     succeeds(python, "-m", "pip", "install", "--quiet", "pyspark-client")

@@ -43,6 +43,5 @@ def city(spark, tmp_path, monkeypatch):
     trips, zones = write_city(tmp_path / "sparkgeo-demo", 3000)
     trips = pq.read_table(trips).to_pandas()
     land = geopandas.read_parquet(zones).union_all()
-    return trips.assign(
-        on_land=shapely.intersects_xy(land, trips.pickup_longitude, trips.pickup_latitude)
-    )
+    places = trips[["pickup_longitude", "pickup_latitude"]].to_numpy()
+    return trips.assign(on_land=shapely.intersects_xy(land, places))

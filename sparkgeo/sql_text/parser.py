@@ -10,8 +10,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token
 
 from sparkgeo.errors import InputError
-from sparkgeo.spatial_sql.splicing import SPAN, remember_text
-from sparkgeo.spatial_sql.syntax import Node
+from sparkgeo.sql_text.splicing import SPAN, remember_text
 
 _WITH_KEYWORDS = (
     "CAST",
@@ -76,7 +75,7 @@ for _name in _RULES:
     setattr(_Parser, f"_parse_{_name}", _spanning(getattr(_Parser, f"_parse_{_name}")))
 
 
-def parse(query: str) -> Node:
+def parse(query: str) -> exp.Expression:
     """Return the statement, with each `?` named `:_0`, `:_1` and so on."""
     try:
         marks = [
@@ -93,7 +92,7 @@ def parse(query: str) -> Node:
         raise InputError(
             "sg.sql plans one SELECT, INSERT or CREATE at a time. Run others with spark.sql."
         )
-    statement: Node = statements[0]
+    statement: Any = statements[0]
     for call in statement.find_all(exp.Anonymous):
         if _TAKE_A_UNIT.fullmatch(call.name) and len(call.expressions) == 3:
             if isinstance(unit := call.expressions[0], exp.Column):

@@ -1,0 +1,1 @@
+"""Spark SQL as a tree that keeps the text that it was parsed from."""
