@@ -39,6 +39,8 @@ def hold(name: str, contest: Contest, options: argparse.Namespace) -> bool:
     inputs, agreed, ours = Inputs(options.folder, options.points, options.seed), True, None
     paths = [str(in_new_process(inputs.path, table)) for table in contest.tables]
     for runner in contest.runners[: 1 if options.alone else None]:
+        if runner.__name__ in options.without:
+            continue
         skip = options.warm_ups if ours is None else 1
         result = in_new_process(timed, runner, paths, skip + options.repeats, skip)
         line = f"{name:<12}{runner.__name__:<24}"
@@ -61,6 +63,7 @@ def main(description: str | None, contests: dict[str, Contest]) -> int:
     parser.add_argument("--warm-ups", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--without", nargs="+", default=[], help="peers to leave out, by name")
     options = parser.parse_args()
     print(f"{'workload':<12}{'runner':<24}  warm s  peak MB  worker MB  speed-up  target  answers")
     agreed = [hold(name, contests[name], options) for name in options.only]

@@ -39,10 +39,11 @@ class Inputs:
             staging = path.with_suffix(".part")
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir(parents=True)
-            table = TABLES[name](np.random.default_rng([self.seed, *name.encode()]), self.points)
-            for start in range(0, len(table), ROWS_PER_FILE):
-                part = staging / f"part-{start // ROWS_PER_FILE:04}.parquet"
-                pq.write_table(table.slice(start, ROWS_PER_FILE), part, ROWS_PER_GROUP)
+            rng = np.random.default_rng([self.seed, *name.encode()])
+            if name == "heights":
+                write_heights(rng, 50 * self.points, staging / "heights.tif")
+            else:
+                write_parts(TABLES[name](rng, self.points), staging)
             staging.rename(path)
         return path
 
@@ -54,6 +55,50 @@ class Inputs:
         for at in range(rows * len(files) // self.points):
             (path / f"part-{at:05}.parquet").hardlink_to(files[at % len(files)])
         return path
+
+
+def write_parts(table: pa.Table, folder: Path) -> None:
+    for start in range(0, len(table), ROWS_PER_FILE):
+        part = folder / f"part-{start // ROWS_PER_FILE:04}.parquet"
+        pq.write_table(table.slice(start, ROWS_PER_FILE), part, ROWS_PER_GROUP)
+
+
+def write_heights(rng: np.random.Generator, pixels: int, path: Path) -> None:
+    """Rough hills over the United States, compressed as an elevation COG is."""
+    import rasterio
+
+    height = int((pixels * 26 / 59) ** 0.5)
+    width = pixels // height
+    place = {
+        "crs": 4326,
+        "transform": rasterio.transform.from_bounds(-125, 24, -66, 50, width, height),
+    }
+    layout = {
+        "tiled": True,
+        "blockxsize": 512,
+        "blockysize": 512,
+        "compress": "deflate",
+        "predictor": 2,
+        "zlevel": 1,
+    }
+    ridges, roughness = (rng.normal(0, 3, n).cumsum().astype(np.int16) for n in (width, height))
+    noise = rng.integers(0, 4, (512, width), np.int16)
+    with rasterio.open(
+        path,
+        "w",
+        "GTiff",
+        width,
+        height,
+        1,
+        dtype="int16",
+        nodata=-32768,
+        num_threads=2,
+        **place,
+        **layout,
+    ) as file:
+        for top in range(0, height, 512):
+            rows = 2000 + ridges + roughness[top : top + 512, None] + noise[: height - top]
+            file.write(rows, 1, window=((top, top + len(rows)), (0, width)))
 
 
 def geoparquet(geometry: pa.ChunkedArray, types: list[str], **columns: np.ndarray) -> pa.Table:
@@ -218,6 +263,31 @@ def in_metres(table: pa.Table) -> pa.Table:
     return table.replace_schema_metadata({"geo": json.dumps(geo)})
 
 
+def streets(rng: np.random.Generator, edges: int) -> np.ndarray:
+    """A town of 0.8 by 0.6 degrees. Each street is four blocks long, and a tenth are missing."""
+    side = int((edges / 1.8) ** 0.5) // 4 * 4 + 1
+    corners = (np.dstack(np.indices((side, side))) + rng.normal(0, 0.2, (side, side, 2))) / side
+    blocks = np.arange(0, side - 1, 4)[:, None] + np.arange(5)
+    lines = np.vstack(
+        [grid[:, blocks].reshape(-1, 5, 2) for grid in (corners, corners.swapaxes(0, 1))]
+    )
+    return shapely.linestrings(in_town(rng.permutation(lines)[: edges // 4]))
+
+
+def in_town(shares: np.ndarray) -> np.ndarray:
+    return shares * (0.8, 0.6) + (10, 45)
+
+
+def on_a_shore(rng: np.random.Generator) -> np.ndarray:
+    """Parcels along the border of `island`."""
+    centres = rng.choice(shapely.get_coordinates(island()), 2000)
+    return shapely.buffer(shapely.points(centres), 0.01)
+
+
+def island() -> shapely.Polygon:
+    return coast(np.random.default_rng(0), 5, 45, 3, 200_000)
+
+
 def evenly(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.uniform([0, 40], [10, 50], (count, 2))
 
@@ -263,6 +333,14 @@ TABLES: dict[str, Callable[[np.random.Generator, int], pa.Table]] = {
     "timed_pickups": lambda rng, n: timed_pickups(rng, n // 4),
     "fences": lambda rng, n: fences(rng, 20_000),
     "fixes": fixes,
+    "few_world_points": lambda rng, n: point_table(rng, around_towns(rng, n // 8)),
+    "countries": lambda rng, n: real_layer("world/countries_ne50m.parquet"),
+    "districts": lambda rng, n: layer(districts(rng, 2000, 0.0035)),
+    "streets": lambda rng, n: layer(streets(rng, n // 20)),
+    "addresses": lambda rng, n: point_table(rng, in_town(rng.beta(2, 2, (n // 4, 2)))),
+    "depots": lambda rng, n: layer(shapely.points(in_town(rng.random((1000, 2))))),
+    "parcels": lambda rng, n: layer(on_a_shore(rng)),
+    "island": lambda rng, n: layer(np.array([island()])),
     "projected_fixes": lambda rng, n: in_metres(fixes(rng, n // 2)),
     "projected_pickups": lambda rng, n: in_metres(point_table(rng, pickups(rng, n // 10))),
     "california_points": lambda rng, n: point_table(rng, california(rng, n)),

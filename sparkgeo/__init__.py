@@ -10,15 +10,18 @@ from sparkgeo.api import (
     index,
     join,
     nearest,
+    network,
     overlay,
     profile,
     read,
+    sample,
     tag,
     tessellate,
     union,
     visits,
     with_geometry,
     write,
+    zonal_stats,
 )
 from sparkgeo.errors import InputError
 from sparkgeo.maps.drawing import explore, plot
@@ -40,11 +43,13 @@ __all__ = [
     "index",
     "join",
     "nearest",
+    "network",
     "overlay",
     "plot",
     "profile",
     "read",
     "register",
+    "sample",
     "session",
     "sql",
     "tag",
@@ -54,4 +59,5 @@ __all__ = [
     "visits",
     "with_geometry",
     "write",
+    "zonal_stats",
 ]

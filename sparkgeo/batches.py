@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from sparkgeo.arrays import Integers
 from sparkgeo.geometry.buffers import one_array, row_sizes
+from sparkgeo.geometry.reader import GeometryReader
 
 Batches = Iterator[pa.RecordBatch]
 Stage = Callable[[Batches], Batches]
@@ -68,3 +69,10 @@ def regroup(batches: Iterable[pa.RecordBatch], least: int = BATCH_BYTES // 4) ->
 
 def chained(steps: Sequence[Stage], batches: Batches) -> Batches:
     return reduce(lambda rows, step: step(rows), steps, batches)
+
+
+def arc_runs(reader: GeometryReader, column: pa.Array) -> list[slice]:
+    """Cut a column into runs that stay small when spherical edges gain their vertices."""
+    if not (reader.edges and len(column)):
+        return [slice(0, len(column))]
+    return list(bounded_slices(reader.drawn_bytes(column).clip(max=BATCH_BYTES)))

@@ -13,6 +13,7 @@ LAYERS = [
     "batches",
     "grids",
     "matching",
+    "rasters",
     "schema",
     "expr",
     "sql_text",

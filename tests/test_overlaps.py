@@ -5,6 +5,7 @@ import pytest
 import shapely
 from shapely import box
 
+from sparkgeo.geometry.clipping import clipped
 from sparkgeo.matching.indexing import index_rows
 from sparkgeo.matching.overlap import ERASER, PIECE, Overlaps
 from sparkgeo.matching.pairs import Pairs
@@ -41,3 +42,16 @@ def test_pieces_are_whole_and_where_the_left_is_drawn(left, crs, right, right_th
         assert len(shapely.get_rings(shapely.get_parts(got))) == len(
             shapely.get_rings(shapely.get_parts(expected))
         )
+
+
+def test_a_clip_from_nearby_edges_is_the_whole_overlay_s():
+    random, angles = np.random.default_rng(1), np.linspace(0, 2 * np.pi, 12_000, endpoint=False)
+    reach = 10 + np.sin(40 * angles) + random.uniform(0, 0.1, len(angles))
+    shore = np.column_stack([reach * np.cos(angles), reach * np.sin(angles)])
+    island = shapely.Polygon(shore, [shapely.box(-5, -5, 5, 5).exterior])
+    corners = np.vstack([random.uniform(-12, 11, (60, 2)), (4, 5), (4, 4), shore[0]])
+    frames = shapely.box(*corners.T, *(corners + 1).T)
+    found = clipped(np.full(len(frames), island), frames)
+    expected = shapely.intersection(island, frames)
+    assert shapely.is_valid(found).all() and 0 < shapely.is_empty(expected).sum() < 50
+    assert shapely.area(shapely.symmetric_difference(found, expected)).max() < 1e-12

@@ -45,7 +45,9 @@ def audit(spark: SparkSession, source: str | os.PathLike[str] | DataFrame) -> Au
         for name, field in table.fields.items()
         if holds_cells(field.dataType) and (grid := grid_of_column(field.name, side.crs))
     }
-    count = AuditRows(side.columns.geometry, side.geo_type.layout, sides, cells, side.crs)
+    count = AuditRows(
+        side.columns.geometry, side.geo_type.layout, sides, cells, side.crs, side.geo_type.edges
+    )
     counted = run(table, [count.geometry, *sides, *cells], count, from_arrow_schema(AUDIT_COUNTS))
     totals = counted.agg(*map(F.sum, AUDIT_COUNTS.names)).collect()[0]
     report = Audit(

@@ -86,7 +86,7 @@ def sorted_by_place(df: DataFrame) -> DataFrame:
     curve = survey(relation, [geometry], geometry, reader, {}).curve
 
     def keys(batches: Batches) -> Iterator[pa.Array]:
-        return (pa.array(curve.keys_of(reader.decode(batch[0]))) for batch in batches)
+        return (pa.array(curve.keys_of(reader.vertices(batch[0]))) for batch in batches)
 
     rows = frame(relation, list(dict.fromkeys([*relation.names, geometry])))
     rows, key = computed(rows, [geometry], keys, T.LongType())

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from sparkgeo.errors import InputError
 from sparkgeo.matching.predicates import PREDICATES, PUBLIC_PREDICATES
+from sparkgeo.planner.sides import side_of
 from sparkgeo.schema.types import quoted
 from sparkgeo.spark.columns import require_frame
 
@@ -59,8 +60,13 @@ def with_named_predicate(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
                 raise InputError(f"the distance of {call.name} must come from one side.")
             name = f"{COMPUTED}{side}_distance"
             named[side], distance = named[side].withColumn(name, _column(distance)), name
+        in_metres = in_metres or any(is_geography(named[s], named[f"{s}_on"]) for s in _SIDES)
         named |= {"distance": distance, "unit": "m" if in_metres else "crs"}
     return named
+
+
+def is_geography(frame: DataFrame, on: Any) -> bool:
+    return bool(side_of(frame, on=on).geo_type.spherical)
 
 
 def _column(value: Any) -> Column:

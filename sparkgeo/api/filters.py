@@ -25,7 +25,7 @@ from sparkgeo.plan.relation import Relation
 from sparkgeo.plan.side import Side
 from sparkgeo.planner.crs import count_misplaced, misplacement
 from sparkgeo.planner.sides import as_a_pair, side_of
-from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.schema.geometry_type import GeometryType, with_edges
 from sparkgeo.schema.names import Names
 from sparkgeo.sources.tables import DriverTable
 
@@ -39,6 +39,7 @@ def filter(
     predicate: str = "intersects",
     *,
     crs: Any = None,
+    edges: str | None = None,
     distance: float | str | None = None,
     unit: str | None = None,
     left_on: Names | None = None,
@@ -52,6 +53,7 @@ def filter(
     Args:
         geometry: WKT, GeoJSON, a Shapely geometry or a box (xmin, ymin, xmax, ymax).
         crs: Its CRS, if that is neither the rows' nor given by its own SRID.
+        edges: "spherical" if its edges are great circles. They are straight by default.
 
     The other options are those of `sg.join`, with `df` as its left side.
     """
@@ -59,13 +61,15 @@ def filter(
     condition = JoinCondition.of(options)
     rows = side_of(df, "left", left_on, left_crs, invalid, as_chips=True)
     crs = crs_text(crs) if crs else crs_of_srid(_srid(geometry)) or rows.crs
+    geo_type = with_edges(GeometryType(crs).with_edges_of(_srid(geometry)), edges, "geometry")
+    crs = geo_type.crs
     wkb = _as_wkb(geometry, turn := full_turn(crs))
     if turn and misplacement(*count_misplaced(Layer.of(_READER.decode(wkb)), turn)):
         raise InputError(
             "the filter's geometry is taken to be lon/lat, but it is out of range. Put the "
             "longitude first, or give its CRS with sg.filter(..., crs=)."
         )
-    window = _window(df.sparkSession, wkb, crs, invalid)
+    window = _window(df.sparkSession, wkb, geo_type, invalid)
     if crs and not rows.crs:
         raise InputError(
             "the filter's geometry has a CRS, and that of the rows is unknown. State it with "
@@ -104,9 +108,9 @@ def _as_wkb(geometry: Any, turn: float) -> pa.Array:
     return shapely_to_wkb(np.array([geometry]))
 
 
-def _window(spark: SparkSession, wkb: pa.Array, crs: str | None, invalid: str) -> Side:
+def _window(spark: SparkSession, wkb: pa.Array, geo_type: GeometryType, invalid: str) -> Side:
     """The planner reads the one row from its source, so the DataFrame itself never runs."""
     fields = {"r0": T.StructField("window", T.BinaryType())}
     relation = Relation(Scan(DriverTable(pa.table({"r0": wkb}))), spark.range(0), "r", fields)
-    columns = Columns("r0", replace(_READER, invalid=invalid), crs)
-    return Side("right", relation, GeometryType(crs), "r0", columns)
+    columns = Columns("r0", replace(_READER, invalid=invalid, edges=geo_type.edges), geo_type.crs)
+    return Side("right", relation, geo_type, "r0", columns)

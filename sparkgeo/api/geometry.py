@@ -18,7 +18,14 @@ from sparkgeo.grids.choice import grid_of_column
 from sparkgeo.planner.geometries import readable_geometry
 from sparkgeo.planner.relations import vouched
 from sparkgeo.schema.derived import BOX_SIDES, holds_cells
-from sparkgeo.schema.geometry_type import GeometryType, Located, demoted, find_geometry, list_depth
+from sparkgeo.schema.geometry_type import (
+    GeometryType,
+    Located,
+    demoted,
+    find_geometry,
+    list_depth,
+    with_edges,
+)
 from sparkgeo.schema.names import Names, as_names, position_of
 from sparkgeo.schema.types import quoted
 from sparkgeo.sources.base import Covering, Trusted
@@ -34,6 +41,7 @@ def with_geometry(
     crs: Any = None,
     name: str = "geometry",
     layout: str | None = None,
+    edges: str | None = None,
     bbox: Names | None = None,
     cells: Names | None = None,
 ) -> DataFrame:
@@ -42,8 +50,9 @@ def with_geometry(
     >>> sg.with_geometry(trips, ("pickup_longitude", "pickup_latitude"), name="pickup")
 
     `source` is an (x, y) pair of columns, or one column of WKB or EWKB (bytes or hex), WKT,
-    GeoJSON, GeoArrow, a struct with a WKB field, or Spark's GEOMETRY. `layout` names the GeoArrow
-    layout where nesting leaves it open. A column already called `name` is replaced.
+    GeoJSON, GeoArrow, a struct with a WKB field, or Spark's GEOMETRY or GEOGRAPHY. `layout` names
+    the GeoArrow layout where nesting leaves it open. `edges` is "planar", or "spherical" for
+    great circles. A column already called `name` is replaced.
 
     `bbox` (a struct column, or four columns) and `cells` (columns such as "h3_9") vouch that
     those columns fit the geometry, so that filters and joins may rely on them.
@@ -59,10 +68,11 @@ def with_geometry(
         crs=geo_type.crs if crs is None else crs_text(crs),
         layout=layout or geo_type.layout,
     )
+    geo_type = with_edges(geo_type, edges, name)
     df = add_geometry(df, found, geo_type, name)
     grids = dict(cell_column(df.schema, each, geo_type.crs) for each in as_names("cells", cells))
     covering = None if bbox is None else covering_of(df.schema, as_names("bbox", bbox))
-    return vouched(df, {name: Trusted(covering, grids)})
+    return vouched(df, {name: Trusted(covering, grids, geo_type.edges)})
 
 
 def covering_of(schema: T.StructType, names: list[str]) -> Covering:

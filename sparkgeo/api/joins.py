@@ -21,6 +21,7 @@ from sparkgeo.operators.join import JOIN_TYPES
 from sparkgeo.operators.nearest import CLOSEST
 from sparkgeo.plan.explain import Plan
 from sparkgeo.plan.logical import JoinCondition, SpatialJoin
+from sparkgeo.plan.network import Network
 from sparkgeo.plan.options import JoinOptions, require_distance
 from sparkgeo.plan.physical import measure_types
 from sparkgeo.plan.profile import Profile
@@ -49,6 +50,7 @@ def join(
     how: str = "inner",
     distance: float | str | None = None,
     unit: str | None = None,
+    network: Network | None = None,
     columns: Names | None = None,
     prefix: str | None = None,
     keep_geometry: bool = False,
@@ -83,6 +85,7 @@ def join(
         how: "inner", "left", "right", "full", "semi" or "anti".
         distance: For "dwithin": a number, or the name of a column of either side.
         unit: "m", "km", "ft" or "mi" on the ground, or "crs" for the coordinates' own units.
+        network: From `sg.network`. Distance is then along it, and `unit` may be "cost".
         columns: The right columns to bring. By default, all but the geometry.
         prefix: Goes before the name of each of those.
         keep_geometry: Brings the right geometry too.
@@ -155,6 +158,7 @@ def tag(
     fallback_distance: float | None = None,
     distance: float | str | None = None,
     unit: str | None = None,
+    network: Network | None = None,
     columns: Names | None = None,
     prefix: str | None = None,
     keep_geometry: bool = False,
@@ -207,6 +211,7 @@ def nearest(
     k: int = 1,
     *,
     unit: str | None = None,
+    network: Network | None = None,
     max_distance: float | None = None,
     ties: str = "first",
     order_by: OrderBy = None,
@@ -232,7 +237,8 @@ def nearest(
 
     Args:
         right: Without it, a row's neighbours are the table's other rows.
-        unit: "m" by default where the CRS is known. It must be stated with `max_distance`.
+        unit: "m" by default where the CRS is known, or with a `network`, "cost". It must be
+            stated with `max_distance`.
         ties: "first" settles equal distances by `order_by`, as `sg.tag` does. "all" keeps all
             that tie with the k-th.
         how: "left" keeps a row that has no neighbour, and "inner" drops it.
@@ -240,7 +246,8 @@ def nearest(
 
     The other options are those of `sg.join`.
     """
-    given = dict(locals(), predicate="dwithin", distance=0, unit=unit or "crs")
+    usual = "crs" if network is None else "cost"
+    given = dict(locals(), predicate="dwithin", distance=0, unit=unit or usual)
     require_choice("how", how, ("left", "inner"))
     require_choice("ties", ties, ("first", "all"))
     if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= MOST_NEIGHBOURS:
@@ -258,7 +265,7 @@ def nearest(
     rows, others = resolve_sides(left, left if right is None else right, options)
     same_row = zip(rows.relation.names, others.relation.names, strict=True) if right is None else ()
     near = Proximity(
-        Metric(unit or ("m" if rows.crs else "crs")),
+        Metric(unit or ("m" if rows.crs and not network else usual)),
         math.inf if max_distance is None else float(max_distance),
         int(k),
         ties == "all",

@@ -18,10 +18,10 @@ from sparkgeo.api.filters import filter
 from sparkgeo.api.geometry import add_geometry
 from sparkgeo.api.results import narrowed
 from sparkgeo.api.signatures import checked
-from sparkgeo.errors import InputError, first_line, require_choice
+from sparkgeo.errors import InputError, first_line
 from sparkgeo.geometry.crs import crs_text
 from sparkgeo.planner.relations import known_by_its_views, with_label
-from sparkgeo.schema.geometry_type import GeometryType, find_geometry, require_straight_edges
+from sparkgeo.schema.geometry_type import GeometryType, find_geometry, with_edges
 from sparkgeo.schema.names import as_names, free_name, position_of
 from sparkgeo.schema.types import quoted
 from sparkgeo.sources.csv_files import CsvOptions, open_csv
@@ -66,8 +66,8 @@ def read(
     The geometry is the column `geometry`, or points made of `x` and `y` in a new column called
     "geometry", or else what the file or the column names say. `crs` overrides the file's.
     `columns` keeps only those and the geometry. `where` is a SQL condition on any column, and
-    `bbox` keeps the rows that intersect (xmin, ymin, xmax, ymax). `edges="planar"` takes edges
-    that the file declares spherical as straight. `args` are bound to `:name` in `where`.
+    `bbox` keeps the rows that intersect (xmin, ymin, xmax, ymax). `edges` is "planar" or
+    "spherical", in place of what the file says. `args` are bound to `:name` in `where`.
     "table:db.name" opens a catalog table.
 
     The path is a file, a folder or a glob, and for Iceberg a metadata file. `version` is a Delta
@@ -103,11 +103,7 @@ def read(
     found, geo_type = find_geometry(df.schema, given, path, "geometry=, or x= and y=")
     geo_type = replace(geo_type, crs=stated_crs or geo_type.crs, active=True)
 
-    if edges is not None:
-        require_choice("edges", edges, ["planar"])
-        geo_type = replace(geo_type, spherical=None)
-    require_straight_edges(geo_type, found[0].field.name)
-
+    geo_type = with_edges(geo_type, edges, found[0].field.name)
     fields = [each.field for each in found]
     for field in fields:
         if problem := opened.incomplete.get(field.name) or (

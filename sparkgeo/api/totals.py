@@ -13,6 +13,7 @@ from sparkgeo.errors import InputError, require_choice
 from sparkgeo.matching.overlap import SIZES, WEIGHTS
 from sparkgeo.operators.totals import COUNT
 from sparkgeo.plan.logical import Aggregate, JoinCondition, Measure, SpatialJoin
+from sparkgeo.plan.network import Network
 from sparkgeo.plan.options import FUNCTIONS, JoinOptions
 from sparkgeo.plan.side import Side
 from sparkgeo.planner.sides import resolve_sides
@@ -34,6 +35,7 @@ def aggregate(
     predicate: str = "intersects",
     distance: float | str | None = None,
     unit: str | None = None,
+    network: Network | None = None,
     columns: Names | None = None,
     prefix: str | None = None,
     on: Names | None = None,

@@ -12,7 +12,7 @@ from sparkgeo.api.signatures import checked
 from sparkgeo.batches import Batches
 from sparkgeo.errors import InputError, first_line
 from sparkgeo.geometry.crs import LON_LAT, describe, is_geographic, same_crs
-from sparkgeo.geometry.reader import GeometryReader
+from sparkgeo.geometry.reader import MIXED_EDGES, GeometryReader
 from sparkgeo.geometry.reprojection import move_wkb
 from sparkgeo.planner.geometries import require_one_crs, with_crs, with_readable
 from sparkgeo.planner.relations import relation_of
@@ -22,7 +22,6 @@ from sparkgeo.schema.geometry_type import (
     Located,
     describe_column,
     find_geometry,
-    require_straight_edges,
 )
 from sparkgeo.spark.columns import require_frame, restore
 from sparkgeo.spark.feeds import computed
@@ -130,7 +129,6 @@ def _reconcile(name: str, parts: list[_Part]) -> None:
     geo_types = [part.geo_types[name] for part in parts]
     known = [geo_type.crs for geo_type in geo_types if geo_type.crs]
     for part, geo_type in zip(parts, geo_types, strict=True):
-        require_straight_edges(geo_type, name)
         if known and geo_type.crs is None:
             raise InputError(
                 f"the CRS of column {name!r} is unknown in {part.owner}, and {describe(known[0])} "
@@ -138,7 +136,10 @@ def _reconcile(name: str, parts: list[_Part]) -> None:
             )
         if geo_type.chips != geo_types[0].chips:
             raise InputError("tessellations can be united only with others on the same grid.")
+    shaped = [geo_type for geo_type in geo_types if not geo_type.points] or geo_types
     crs, alike = geo_types[0].crs, all(same_crs(geo_types[0].crs, other) for other in known)
+    if len({each.edges for each in shaped}) > 1 and not shaped[0].points:
+        raise InputError(f"a union in column {name!r} {MIXED_EDGES}")
     if not alike:
         crs = next(filter(is_geographic, known), LON_LAT)
     forms = {
@@ -150,6 +151,6 @@ def _reconcile(name: str, parts: list[_Part]) -> None:
     layout, first = None if to_wkb else geo_types[0].layout, parts[0]
     united = GeometryType(
         crs, layout, first.geo_types[name].active, points, chips=geo_types[0].chips
-    )
+    ).with_edges_of(shaped[0].edges)
     for part in parts:
         part.settle(name, united, to_wkb)

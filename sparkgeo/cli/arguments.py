@@ -11,23 +11,37 @@ from sparkgeo.errors import InputError, require_choice
 from sparkgeo.operators.join import JOIN_TYPES
 from sparkgeo.plan.options import CHOICES, FUNCTIONS
 from sparkgeo.sinks.target import WRITE_MODES
+from sparkgeo.stages.zonal import STATS
 
 _SUMMARIES = {
     "join": "one row for each matching pair",
     "tag": "give each left row exactly one zone",
     "aggregate": "count and total the left rows in each zone",
     "nearest": "the nearest right rows of each left row, or its nearest fellow rows",
+    "visits": "one row for each stay of a mover in a zone",
+    "cluster": "label points with their DBSCAN cluster",
+    "zonal-stats": "statistics of a raster's pixels in each zone",
+    "sample": "add a raster's value under each point",
     "profile": "run a join and report the work that it did",
     "filter": "keep the rows that meet a geometry or a box",
     "index": "write a table with boxes and cells, sorted by place",
     "tessellate": "one row for each cell of each geometry",
     "audit": "check a table's boxes, statistics and cells; exit with 3 if they fail",
 }
-ONE_INPUT = ("filter", "index", "tessellate", "audit")
+RASTER_COMMANDS = ("zonal-stats", "sample")
+ONE_INPUT = ("filter", "index", "tessellate", "audit", "cluster", *RASTER_COMMANDS)
 _LISTING: dict[str, Any] = {"action": "extend", "type": lambda text: _names(text), "metavar": "A,B"}
 _FEWER_CHOICES = {
     "filter": ["predicate", "unit", "invalid"],
+    "cluster": ["unit", "strategy"],
+    "zonal-stats": ["strategy", "invalid"],
     "nearest": ["unit", "strategy", "invalid"],
+}
+_NEEDED = {
+    "visits": ("by", "time"),
+    "cluster": ("distance",),
+    "zonal-stats": ("raster",),
+    "sample": ("raster",),
 }
 # Ways of saying one thing. A flag for one overrules the config's use of another.
 _ALTERNATIVES = ([("overwrite",), ("write_mode",)], [("x", "y"), ("geometry",), ("left_on",)])
@@ -122,7 +136,9 @@ def _add_inputs(group: Any, command: str) -> None:
     group.add_argument(
         "--bbox", type=parse_box, metavar="W,S,E,N", help="window on the first input"
     )
-    group.add_argument("--edges", metavar="planar", help="take spherical edges as straight")
+    group.add_argument(
+        "--edges", choices=("planar", "spherical"), help="in place of what the file says"
+    )
     group.add_argument("--text-encoding", metavar="NAME", help="of CSV or Shapefile text (UTF-8)")
     group.add_argument("--delimiter", metavar="CHAR", help="of CSV, if not to be found")
     group.add_argument("--decimal", metavar="CHAR", help="the decimal mark of CSV")
@@ -147,6 +163,14 @@ def _add_matching(group: Any, command: str) -> None:
     if command == "filter":
         group.add_argument("shape", nargs="?", help="WKT, GeoJSON or W,S,E,N to test against")
         group.add_argument("--shape-crs", metavar="CRS", help="its CRS, if not the input's")
+    if command in RASTER_COMMANDS:
+        group.add_argument("raster", nargs="?", help="GeoTIFF, COG, or a folder or glob of tiles")
+        group.add_argument("--band", type=int, metavar="N", help="counted from 1")
+    if command in ("join", "tag", "aggregate", "nearest"):
+        group.add_argument("--network", metavar="ROADS", help="lines to measure distance along")
+        group.add_argument("--oneway", metavar="COLUMN", help="of the roads")
+        group.add_argument("--cost", metavar="COLUMN", help="of the roads, for --unit cost")
+        group.add_argument("--max-snap-m", type=float, help="how far off a road a point may be")
     usual = [] if command in ONE_INPUT else list(CHOICES)
     names = _FEWER_CHOICES.get(command, usual)
     for name in names:
@@ -177,6 +201,17 @@ def _add_distances(group: Any, command: str) -> None:
 
 
 def _add_columns(group: Any, command: str) -> None:
+    if command == "zonal-stats":
+        group.add_argument("--stats", help=", ".join(STATS), **_LISTING)
+        group.add_argument("--categorical", help="the area of each class instead", **_SWITCH)
+    if command == "sample":
+        group.add_argument("--name", help="of the new column (value)")
+    if command == "cluster":
+        group.add_argument("--min-points", type=int, help="within --distance of a core point (5)")
+    if command == "visits":
+        group.add_argument("--by", help="the columns that tell movers apart", **_LISTING)
+        group.add_argument("--time", metavar="COLUMN", help="of each fix")
+        group.add_argument("--max-gap", type=_distance, help='seconds, or as in "10 minutes"')
     if command in ("index", "tessellate"):
         group.add_argument("--h3", type=_sizes(int), metavar="N,M|auto", help="H3 resolutions")
         group.add_argument("--cell-size", type=_sizes(float), metavar="S,T|auto", help="QR sizes")
@@ -251,6 +286,11 @@ def parse_arguments(argv: Sequence[str] | None) -> dict[str, Any]:
         commands[command].error("an input is needed")
     if command not in (*ONE_INPUT, "demo", "nearest") and not {"left", "right"} <= options.keys():
         commands[command].error("two inputs are needed")
+    for name in _NEEDED.get(command, ()):
+        if name not in options:
+            commands[command].error(f"{'a ' if name == 'raster' else '--'}{name} is needed")
+    if options.keys() & {"oneway", "cost", "max_snap_m"} and "network" not in options:
+        commands[command].error("--network is needed")
     if command == "index" and "output" not in options:
         commands[command].error("-o is needed")
     if command == "filter" and not options.keys() & {"shape", "bbox"}:

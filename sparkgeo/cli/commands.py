@@ -33,6 +33,14 @@ _COMMAND_OPTIONS = (
     "max_distance",
     "ties",
     "closest_point",
+    "time",
+    "max_gap",
+    "min_points",
+    "raster",
+    "band",
+    "stats",
+    "categorical",
+    "name",
 )
 _WRITE_OPTIONS = (
     "partition_by",
@@ -74,6 +82,11 @@ def prepare_command(given: dict[str, Any], report: RunReport) -> Callable[[Spark
             frames = [each.df for each in inputs.values()]
             for side, each in inputs.items():
                 options.update({f"{side}_on": each.on, f"{side}_crs": each.crs} if each.on else {})
+            if "network" in given:
+                roads = api.read(spark, given["network"])
+                options["network"] = api.network(
+                    roads, **_picked(given, "oneway", "cost", "max_snap_m")
+                )
             result = getattr(api, command)(*frames, **options)
         if report.wanted:
             for at, (name, each) in enumerate(inputs.items()):
@@ -120,7 +133,8 @@ def _join_options(given: dict[str, Any]) -> dict[str, Any]:
     skipped = ("columns", "cell_size") if given["command"] in ONE_INPUT else _READ_OPTIONS
     options = _picked(given, *(f.name for f in fields(JoinOptions) if f.name not in skipped))
     options |= {"args": given["params"]} if "condition" in options else {}
-    JoinOptions(**options)
+    if "network" not in options and given["command"] != "cluster":
+        JoinOptions(**options)
     options |= _picked(given, *_COMMAND_OPTIONS)
     return options | ({"aggs": parse_aggs(given["agg"])} if "agg" in given else {})
 
@@ -130,6 +144,8 @@ def _transformed(df: DataFrame, given: dict[str, Any], options: dict[str, Any]) 
         return tessellate(df, **_picked(given, "h3", "cell_size"))
     if given["command"] == "index":
         return df
+    if given["command"] != "filter":
+        return getattr(api, given["command"].replace("-", "_"))(df, **options)
     shape = given.get("shape", given.get("bbox"))
     if isinstance(shape, str):
         with contextlib.suppress(ValueError):

@@ -55,7 +55,9 @@ class RunReport(logging.Handler):
 
     def count_input(self, name: str, given: Input, is_first: bool) -> None:
         side = side_of(given.df, "table", given.on, given.crs, "skip", as_chips=True)
-        count = AuditRows(side.columns.geometry, side.geo_type.layout, (), {}, side.geo_type.crs)
+        count = AuditRows(
+            side.columns.geometry, side.geo_type.layout, (), {}, side.crs, side.geo_type.edges
+        )
         found = run(side.relation, [count.geometry], count, from_arrow_schema(AUDIT_COUNTS))
         totals = found.agg(*map(F.sum, ("rows", "empty", "unreadable", "invalid"))).collect()[0]
         rows, empty, unreadable, invalid = (total or 0 for total in totals)

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 from pyspark.sql import Column
 
-from sparkgeo.errors import suggest
 from sparkgeo.functions.columns import column_function
-from sparkgeo.functions.table import FUNCTIONS
+from sparkgeo.functions.table import FUNCTIONS, no_such_function
 
 __all__ = [function.name for function in FUNCTIONS.values() if function.is_public]
 
@@ -18,5 +17,5 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Callable[..., Column]:
     """As in SQL, case does not matter."""
     if name.lower() not in FUNCTIONS:
-        raise AttributeError(f"there is no function {name!r}. {suggest(name, __all__)}")
+        raise AttributeError(no_such_function(name))
     return column_function(FUNCTIONS[name.lower()])

@@ -47,6 +47,18 @@ def buffered(
     return by_value(keys, in_style)
 
 
+def buffered_on_ground(
+    geometry: Geometries,
+    metres: Floats,
+    style: pa.Array | None = None,
+    parameters: pa.Array | None = None,
+) -> Geometries:
+    has_flag = style is None or pa.types.is_boolean(style.type)
+    return buffered(
+        geometry, metres, pa.repeat(True, len(metres)), parameters if has_flag else style
+    )
+
+
 def _options(style: Any) -> dict[str, Any]:
     options: dict[str, Any] = {"quad_segs": 8, "side": 0}
     text = str(style).strip().removesuffix(".0") if not isinstance(style, str) else style

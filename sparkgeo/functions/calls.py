@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-# Importing these fills the table.
-import sparkgeo.functions.cells
-import sparkgeo.functions.operations
-import sparkgeo.functions.relations  # noqa: F401
+from sparkgeo.arrays import Integers
 from sparkgeo.errors import InputError
+
+# Importing these fills the table.
+from sparkgeo.functions import accessors, constructions, constructors, editing, linear, relations  # noqa: F401
+from sparkgeo.functions.geography import computed
+from sparkgeo.functions.h3_forms import as_numbers, with_text_cells
 from sparkgeo.functions.table import FUNCTIONS, TAG, Function, Parameter
 from sparkgeo.functions.values import (
     SOURCE,
@@ -76,7 +78,7 @@ def _evaluate(call: Call, inputs: Any, rows: int, sees_columns: bool) -> Geometr
         v.to_numpy(zero_copy_only=False) if p else v for v, p in zip(values, plain, strict=False)
     ]
     try:
-        result = function.compute(*values)
+        result = computed(function, values)
     except shapely.errors.ShapelyError as error:
         raise InputError(f"{function.name} failed: {error}".strip()) from None
     result = pa.array(result) if isinstance(result, np.ndarray) else result
@@ -90,6 +92,24 @@ def _evaluate(call: Call, inputs: Any, rows: int, sees_columns: bool) -> Geometr
     )
 
 
+def _readable(given: pa.Array) -> Geometries:
+    """Return the geometries, with nulls for those that cannot be read."""
+
+    def sound(rows: Integers) -> list[int]:
+        try:
+            _ = Geometries.read(given.take(rows)).distinct.decoded
+        except InputError:
+            return (
+                [row for half in np.array_split(rows, 2) for row in sound(half)]
+                if len(rows) > 1
+                else []
+            )
+        return rows.tolist()
+
+    rows = np.arange(len(given))
+    return Geometries.read(given.take(pa.array(rows, mask=~np.isin(rows, sound(rows)))))
+
+
 def _converted(given: Geometries | pa.Array, parameter: Parameter, function: Function) -> Any:
     if isinstance(given, GeometryLists):
         return given
@@ -101,7 +121,9 @@ def _converted(given: Geometries | pa.Array, parameter: Parameter, function: Fun
         if found[1].keys() <= {SOURCE}:  # a marked column of lists is GeoArrow
             return GeometryLists.read(given)
     if parameter.is_geometry:
-        return Geometries.read(given)
+        return _readable(given) if function.lenient else Geometries.read(given)
+    if parameter.is_cell and function.name.startswith("h3_"):
+        given = as_numbers(given, function)
     kind = _ARROW_TYPES.get(parameter.kind, given.type)
     is_flag, is_number = pa.types.is_boolean(given.type), pa.types.is_primitive(given.type)
     if is_number and not pa.types.is_null(given.type) and is_flag != (kind == pa.bool_()):
@@ -168,6 +190,9 @@ class Builder(abc.ABC, Generic[Native]):
         if (function := FUNCTIONS.get(name.lower())) is None:
             return self.in_jvm(name, list(map(self.finished, arguments)))
         function.require_count(len(arguments))
+        function = FUNCTIONS[function.by_count.get(len(arguments), name).lower()]
+        if function.gives_cells and _is_text(arguments[0]):
+            return with_text_cells(self.call, function, arguments)
         if function.in_jvm:
             return function.in_jvm(self.call, *arguments)
         nodes: list[Call | Constant | None] = []
@@ -182,6 +207,12 @@ class Builder(abc.ABC, Generic[Native]):
                     [] if isinstance(argument, Constant) else [self.passed(argument, parameter)]
                 )
         return Tree(Call((function.alias_of or function.name).lower(), tuple(nodes)), tuple(inputs))
+
+
+def _is_text(argument: Any) -> bool:
+    if isinstance(argument, Tree):
+        return argument.function.result in ("string", "array<string>")
+    return isinstance(argument, Constant) and isinstance(argument.value, str)
 
 
 def as_constant(value: Any) -> Any:

@@ -55,7 +55,7 @@ def _on_map(geometry: Geometries, grid: Grid) -> Objects:
     return geometry.on_map(grid.crs).to_shapely(np.arange(len(geometry)))
 
 
-def _require_few(counts: Floats | Integers) -> None:
+def require_few(counts: Floats | Integers) -> None:
     if counts.max() > MOST_CELLS or counts.sum() > MOST_CELLS_IN_A_BATCH:
         raise InputError(
             f"one value would hold {counts.max():,.0f} cells, and one batch {counts.sum():,.0f}. "
@@ -69,7 +69,7 @@ def h3_longlatash3(longitude: Floats, latitude: Floats, resolution: Integers) ->
     return h3_pointash3(Geometries.of(Points(longitude, latitude), 4326), resolution)
 
 
-@function("bigint")
+@function("bigint", on_sphere="arcs")
 def h3_pointash3(point: Geometries, resolution: Integers) -> pa.Array:
     """The cell of a point."""
 
@@ -83,7 +83,7 @@ def h3_pointash3(point: Geometries, resolution: Integers) -> pa.Array:
     return _on_h3(point, resolution, cells)
 
 
-@function("array<bigint>")
+@function("array<bigint>", on_sphere="arcs")
 def h3_coverash3(geometry: Geometries, resolution: Integers) -> pa.Array:
     """The cells that it touches, erring toward one too many."""
 
@@ -94,7 +94,7 @@ def h3_coverash3(geometry: Geometries, resolution: Integers) -> pa.Array:
     return _on_h3(geometry, resolution, cells)
 
 
-@function("array<bigint>")
+@function("array<bigint>", on_sphere="arcs")
 def h3_polyfillash3(geometry: Geometries, resolution: Integers) -> pa.Array:
     """The cells whose centres are inside it."""
 
@@ -108,7 +108,7 @@ def h3_polyfillash3(geometry: Geometries, resolution: Integers) -> pa.Array:
     return _on_h3(geometry, resolution, cells)
 
 
-@function("array<struct<cellid: bigint, core: boolean, chip: geometry>>")
+@function("array<struct<cellid: bigint, core: boolean, chip: geometry>>", on_sphere="arcs")
 def h3_tessellateaswkb(geometry: Geometries, resolution: Integers) -> pa.Array:
     """Each cell that it touches, with its part in that cell. Use `inline` for rows."""
 
@@ -121,6 +121,13 @@ def h3_tessellateaswkb(geometry: Geometries, resolution: Integers) -> pa.Array:
         return lists_of(rows, cover.rows, len(some))
 
     return _on_h3(geometry, resolution, chips)
+
+
+def _number(call: Call, cell: Any) -> Any:
+    """Spark settles the test of the type before it runs."""
+    from_text = call("conv", call("string", cell), 16, 10)
+    is_text = call("=", call("typeof", cell), "string")
+    return call("if", is_text, call("bigint", from_text), call("bigint", cell))
 
 
 def _resolution(call: Call, cell: Any) -> Any:
@@ -144,11 +151,14 @@ def _unless(call: Call, wrong: Any, complaint: str, value: Any) -> Any:
 
 
 def _parent(call: Call, cell: Any, resolution: Any) -> Any:
-    wrong = call("or", call("<", resolution, 0), call(">", resolution, _resolution(call, cell)))
-    return _unless(call, wrong, _NO_PARENT, _ancestor(call, cell, resolution))
+    number = call("bigint", cell)
+    wrong = call("or", call("<", resolution, 0), call(">", resolution, _resolution(call, number)))
+    parent = _unless(call, wrong, _NO_PARENT, _ancestor(call, number, resolution))
+    return _unless(call, call("=", call("typeof", cell), "string"), TEXT_CELLS, parent)
 
 
 def _is_child(call: Call, cell: Any, parent: Any) -> Any:
+    cell, parent = _number(call, cell), _number(call, parent)
     ours, theirs = _resolution(call, cell), _resolution(call, parent)
     return call("and", call(">=", ours, theirs), call("=", _ancestor(call, cell, theirs), parent))
 
@@ -159,10 +169,14 @@ def _from_text(call: Call, text: Any) -> Any:
 
 
 _NO_PARENT = "h3_toparent needs a resolution from 0 to the cell's own."
+TEXT_CELLS = (
+    "these H3 cells are text, which is not known before the query runs. Convert them with "
+    "h3_stringtoh3, and the result with h3_h3tostring."
+)
 _NOT_A_CELL = "h3_stringtoh3 needs 15 hexadecimal digits."
 
 
-def _each(work: Call, kind: pa.DataType, *columns: Any) -> pa.Array:
+def each_row(work: Call, kind: pa.DataType, *columns: Any) -> pa.Array:
     """Call the h3 package for each row."""
     rows = zip(
         *(c.to_pylist() if isinstance(c, pa.Array) else c.tolist() for c in columns), strict=True
@@ -173,16 +187,16 @@ def _each(work: Call, kind: pa.DataType, *columns: Any) -> pa.Array:
         raise InputError(f"H3 refused a value: {error or type(error).__name__}") from None
 
 
-@function("int", in_jvm=_resolution)
+@function("int", in_jvm=lambda call, cell: _resolution(call, _number(call, cell)))
 def h3_resolution(cell: Integers) -> pa.Array:
     """A cell's resolution."""
-    return _each(h3.get_resolution, pa.int32(), cell)
+    return each_row(h3.get_resolution, pa.int32(), cell)
 
 
 @function("bigint", in_jvm=_parent)
 def h3_toparent(cell: Integers, resolution: Integers) -> pa.Array:
     """A cell's ancestor. For about 7% of points, that is not the point's own coarser cell."""
-    return _each(h3.cell_to_parent, pa.int64(), cell, resolution)
+    return each_row(h3.cell_to_parent, pa.int64(), cell, resolution)
 
 
 @function("boolean", in_jvm=_is_child)
@@ -193,26 +207,26 @@ def h3_ischildof(cell: Integers, parent: Integers) -> pa.Array:
         coarser = min(h3.get_resolution(child), h3.get_resolution(other))
         return bool(h3.cell_to_parent(child, coarser) == other)
 
-    return _each(descends, pa.bool_(), cell, parent)
+    return each_row(descends, pa.bool_(), cell, parent)
 
 
 @function("string", in_jvm=lambda call, cell: call("lower", call("hex", cell)))
 def h3_h3tostring(cell: Integers) -> pa.Array:
     """A cell in hexadecimal."""
-    return _each(h3.int_to_str, pa.string(), cell)
+    return each_row(h3.int_to_str, pa.string(), cell)
 
 
 @function("bigint", in_jvm=_from_text)
 def h3_stringtoh3(text: pa.Array) -> pa.Array:
     """A cell from hexadecimal."""
-    return _each(h3.str_to_int, pa.int64(), text)
+    return each_row(h3.str_to_int, pa.int64(), text)
 
 
 @function("array<bigint>")
 def h3_tochildren(cell: Integers, resolution: Integers) -> pa.Array:
     """A cell's descendants at a resolution."""
-    _require_few(7.0 ** (np.minimum(resolution, 15) - (cell >> 52 & 15)))
-    return _each(h3.cell_to_children, pa.list_(pa.int64()), cell, resolution)
+    require_few(7.0 ** (np.minimum(resolution, 15) - (cell >> 52 & 15)))
+    return each_row(h3.cell_to_children, pa.list_(pa.int64()), cell, resolution)
 
 
 @function("array<bigint>")
@@ -220,7 +234,7 @@ def h3_kring(cell: Integers, k: Integers) -> pa.Array:
     """The cells within k steps."""
     if k.min() < 0:
         raise InputError("h3_kring needs a k of 0 or more.")
-    _require_few(3.0 * k * (k + 1))
+    require_few(3.0 * k * (k + 1))
 
     def disks(rows: Integers, steps: int) -> pa.Array:
         found = disks_of(require_cells(cell[rows]), steps)
@@ -229,8 +243,10 @@ def h3_kring(cell: Integers, k: Integers) -> pa.Array:
     return by_value(k, disks)
 
 
-@function("bigint")
-def h3_distance(a: Integers, b: Integers) -> pa.Array:
+@function(
+    "bigint", "h3_try_distance", "ST_H3CellDistance", keywords={"a": "cell", "b": "other_cell"}
+)
+def h3_distance(cell: Integers, other_cell: Integers) -> pa.Array:
     """The steps between two cells; null where H3 finds no way, as across a pentagon."""
 
     def steps(start: int, end: int) -> int | None:
@@ -239,13 +255,13 @@ def h3_distance(a: Integers, b: Integers) -> pa.Array:
         except h3.H3FailedError:
             return None
 
-    return _each(steps, pa.int64(), a, b)
+    return each_row(steps, pa.int64(), cell, other_cell)
 
 
 @function("array<bigint>")
 def h3_compact(cells: pa.Array) -> pa.Array:
     """The same area in as few cells as can be."""
-    return _each(lambda each: h3.compact_cells(list(set(each))), pa.list_(pa.int64()), cells)
+    return each_row(lambda each: h3.compact_cells(list(set(each))), pa.list_(pa.int64()), cells)
 
 
 @function("array<bigint>")
@@ -255,10 +271,10 @@ def h3_uncompact(cells: pa.Array, resolution: Integers) -> pa.Array:
         cells.value_parent_indices().to_numpy(),
         cells.flatten().fill_null(0).to_numpy(),
     )
-    _require_few(
+    require_few(
         np.bincount(owners, 7.0 ** (np.minimum(resolution[owners], 15) - (members >> 52 & 15)), 1)
     )
-    return _each(h3.uncompact_cells, pa.list_(pa.int64()), cells, resolution)
+    return each_row(h3.uncompact_cells, pa.list_(pa.int64()), cells, resolution)
 
 
 @function("geometry", srid=4326)
@@ -273,7 +289,7 @@ def h3_centeraswkb(cell: Integers) -> Geometries:
     return Geometries.of(centres_of(require_cells(cell)), 4326)
 
 
-@function("array<bigint>")
+@function("array<bigint>", on_sphere="arcs")
 def ST_AsQR(geometry: Geometries, cell_size: Floats, padding: Floats = _NO_PADDING) -> pa.Array:
     """The QR cells that its box touches, once grown by `padding`. Use `explode` for rows."""
     boxes = np.column_stack(geometry.sides) + padding[:, None] * [-1, -1, 1, 1]
@@ -286,7 +302,7 @@ def ST_AsQR(geometry: Geometries, cell_size: Floats, padding: Floats = _NO_PADDI
             )
         tall = np.where(first == NO_CELL, 0, (last & 0xFFFFFFFF) - (first & 0xFFFFFFFF) + 1).clip(0)
         counts = tall * ((last >> 32) - (first >> 32) + 1.0).clip(0)
-        _require_few(counts)
+        require_few(counts)
         owners = np.repeat(np.arange(len(rows)), counts.astype(np.int64))
         across, up = np.divmod(
             np.arange(len(owners)) - np.searchsorted(owners, owners), tall[owners]
@@ -296,7 +312,7 @@ def ST_AsQR(geometry: Geometries, cell_size: Floats, padding: Floats = _NO_PADDI
     return _on_qr(cell_size, cells)
 
 
-@function("boolean")
+@function("boolean", on_sphere="arcs")
 def ST_IsLowerLeftInCell(a: Geometries, b: Geometries, cell: Integers, cell_size: Floats) -> Flags:
     """Whether two boxes meet, and their overlap's lower left corner is in the QR cell."""
     shared_srids(a.srids, b.srids)

@@ -29,6 +29,7 @@ RESULT_METADATA = (
 _TREE = "_sparkgeo_tree"
 _NOT_A_NAME = re.compile(
     r"[A-Za-z]+:\w+$|\+|\s*\{|(SRID=\d+;)?[A-Za-z ]+[(\[]|[A-Za-z ]+ EMPTY$|\w+=\S"
+    r"|[TF012*]{9}$|8[0-9a-f]{14}$"
 )
 
 
@@ -101,7 +102,7 @@ def column_function(function: Function) -> Callable[..., Column]:
 def _argument(value: Any, parameter: Parameter) -> Any:
     """Text names a column, unless it is plainly WKT, GeoJSON or a CRS."""
     if isinstance(value, str):
-        takes_text = parameter.is_geometry or parameter.kind == "any"
+        takes_text = parameter.is_geometry or parameter.is_cell or parameter.kind == "any"
         return value if takes_text and _NOT_A_NAME.match(value) else F.col(value)
     if isinstance(value, list | tuple):
         return F.array(*map(F.lit, map(as_constant, value)))

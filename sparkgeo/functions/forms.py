@@ -9,10 +9,11 @@ import shapely
 
 from sparkgeo.arrays import Flags, Floats, Integers
 from sparkgeo.errors import InputError
+from sparkgeo.functions.geography import ST_GeogFromWKB
 from sparkgeo.functions.table import function, numbers
 from sparkgeo.functions.values import Geometries, GeometryLists, shared_srids, turns_of
 from sparkgeo.geometry.buffers import from_records
-from sparkgeo.geometry.crs import FIRST_PRIVATE_SRID
+from sparkgeo.geometry.crs import FIRST_PRIVATE_SRID, ORIENTED, edges_of
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.longitudes import crossed_rings, rectangles
 from sparkgeo.kernels.shapes import NOTHING
@@ -32,21 +33,7 @@ def ST_Point(x: Floats, y: Floats, srid: Integers = NO_SRID) -> Geometries:
     return Geometries.of(Points(x, y), srid)
 
 
-@function("geometry")
-def ST_MakePoint(
-    x: Floats, y: Floats, z: Floats | None = None, m: Floats | None = None
-) -> Geometries:
-    """A point with no CRS, and with a height and a measure if given."""
-    if z is None:
-        return Geometries.of(Points(x, y), 0)
-    axes = [x, y, z] if m is None else [x, y, z, m]
-    records = np.empty(len(x), f"u1,<u4,({len(axes)},)<f8")
-    records["f0"], records["f1"] = 1, 1001 if m is None else 3001
-    records["f2"] = np.column_stack(axes)
-    return Geometries.of(from_records(records), 0)
-
-
-@function("geometry")
+@function("geometry", "ST_PolygonFromEnvelope")
 def ST_MakeEnvelope(
     xmin: Floats, ymin: Floats, xmax: Floats, ymax: Floats, srid: Integers = NO_SRID
 ) -> Geometries:
@@ -54,31 +41,42 @@ def ST_MakeEnvelope(
     return Geometries.of(rectangles(xmin, ymin, xmax, ymax, turns_of(srid)), srid)
 
 
-@function("geometry", "ST_GeomFromWKT", "ST_GeomFromEWKT")
+@function(
+    "geometry", "ST_GeomFromWKT", "ST_GeomFromEWKT", "ST_GeometryFromText", on_sphere="vertices"
+)
 def ST_GeomFromText(text: Geometries, srid: Integers = NO_SRID) -> Geometries:
     """A geometry from WKT or EWKT."""
     return ST_SetSRID(text, np.where(srid > 0, srid, text.srids))
 
 
-@function("geometry", "ST_GeomFromBinary", "ST_GeomFromEWKB")
+@function(
+    "geometry",
+    "ST_GeomFromBinary",
+    "ST_GeomFromEWKB",
+    "ST_GeomFromWKBUnchecked",
+    on_sphere="vertices",
+)
 def ST_GeomFromWKB(wkb: Geometries, srid: Integers = NO_SRID) -> Geometries:
     """A geometry from WKB or EWKB, as bytes or hex."""
     return ST_GeomFromText(wkb, srid)
 
 
-@function("geometry", srid=4326)
+@function("geometry", srid=4326, on_sphere="vertices")
 def ST_GeomFromGeoJSON(text: Geometries) -> Geometries:
     """A geometry from GeoJSON, in lon/lat."""
     return ST_SetSRID(text, np.full(len(text), 4326))
 
 
-@function("geometry")
+@function("geometry", on_sphere="vertices")
 def ST_SetSRID(geometry: Geometries, srid: Integers) -> Geometries:
     """The same coordinates, said to be in another CRS."""
+    edges = edges_of(geometry.srids) * (srid < ORIENTED)
+    if edges.any():
+        return ST_GeogFromWKB(geometry, srid)
     return Geometries(geometry.distinct, geometry.picks, srid)
 
 
-@function("geometry")
+@function("geometry", on_sphere="vertices")
 def sparkgeo_stated(
     given: Geometries | GeometryLists, srid: Integers
 ) -> Geometries | GeometryLists:
@@ -100,7 +98,7 @@ def members_of(
     return both, np.repeat(np.arange(len(first)), 2), shared_srids(first.srids, second.srids)
 
 
-@function("geometry")
+@function("geometry", on_sphere="vertices")
 def ST_MakeLine(first: Geometries | GeometryLists, second: Geometries | None = None) -> Geometries:
     """The line through two points or lines, or through an array of them. One point gives null."""
     if (
@@ -140,19 +138,19 @@ def ST_MakeLine(first: Geometries | GeometryLists, second: Geometries | None = N
     return Geometries.of(lines, srids)
 
 
-@function("string", "ST_AsWKT")
+@function("string", "ST_AsWKT", on_sphere="vertices")
 def ST_AsText(geometry: Geometries) -> pa.Array:
     """WKT, with every digit."""
     return pa.array(shapely.to_wkt(geometry.shapes, rounding_precision=-1), pa.string())
 
 
-@function("binary", "ST_AsWKB")
+@function("binary", "ST_AsWKB", on_sphere="vertices")
 def ST_AsBinary(geometry: Geometries) -> pa.Array:
     """ISO WKB, with no SRID."""
     return geometry.iso_wkb()
 
 
-@function("string")
+@function("string", on_sphere="vertices")
 def ST_AsGeoJSON(geometry: Geometries) -> pa.Array:
     """GeoJSON, in the geometry's own coordinates."""
     return pa.array(shapely.to_geojson(geometry.shapes), pa.string())
@@ -164,13 +162,13 @@ def _ordinate(geometry: Geometries, axis: int) -> pa.Array:
     return numbers(geometry.distinct.decoded[axis][geometry.picks])
 
 
-@function("double")
+@function("double", on_sphere="vertices")
 def ST_X(point: Geometries) -> pa.Array:
     """A point's x. Anything else gives null."""
     return _ordinate(point, 0)
 
 
-@function("double")
+@function("double", on_sphere="vertices")
 def ST_Y(point: Geometries) -> pa.Array:
     """A point's y. Anything else gives null."""
     return _ordinate(point, 1)
@@ -181,7 +179,7 @@ def _declare_side(name: str, at: int, description: str) -> None:
         return numbers(geometry.sides[at])
 
     side.__name__, side.__doc__ = name, f"The {description}; null if empty."
-    function("double")(side)
+    function("double", on_sphere="arcs")(side)
 
 
 _declare_side("ST_XMin", 0, "least x")
@@ -190,37 +188,38 @@ _declare_side("ST_XMax", 2, "greatest x")
 _declare_side("ST_YMax", 3, "greatest y")
 
 
-@function("geometry")
+@function("geometry", on_sphere="arcs")
 def ST_Envelope(geometry: Geometries) -> Geometries:
     """The bounding box."""
     return geometry.like(shapely.envelope(geometry.unbroken.shapes))
 
 
-@function("string")
+@function("string", on_sphere="vertices")
 def ST_GeometryType(geometry: Geometries) -> pa.Array:
     """The type, as in `ST_Polygon`."""
     return pa.array(_TYPE_NAMES).take(shapely.get_type_id(geometry.shapes))
 
 
-@function("int")
+@function("int", on_sphere="vertices")
 def ST_NPoints(geometry: Geometries) -> Integers:
     """The number of vertices."""
     return shapely.get_num_coordinates(geometry.shapes)
 
 
-@function("int")
+@function("int", on_sphere="vertices")
 def ST_SRID(geometry: Geometries) -> Integers:
     """The EPSG code of the CRS, or 0."""
-    return np.where(geometry.srids < FIRST_PRIVATE_SRID, np.maximum(geometry.srids, 0), 0)
+    srids = geometry.srids - edges_of(geometry.srids)
+    return np.where(srids < FIRST_PRIVATE_SRID, np.maximum(srids, 0), 0)
 
 
-@function("int")
+@function("int", on_sphere="arcs")
 def sparkgeo_srid(geometry: Geometries) -> pa.Array:
     """The SRID, even a private one, or null."""
     return pa.array(np.array(geometry.srids), mask=geometry.srids <= 0)
 
 
-@function("boolean")
+@function("boolean", on_sphere="vertices")
 def ST_IsEmpty(geometry: Geometries) -> Flags:
     """Whether it has no points."""
     if (Layer.of(geometry.distinct.decoded).shapes.kind != NOTHING)[geometry.picks].all():
@@ -228,7 +227,7 @@ def ST_IsEmpty(geometry: Geometries) -> Flags:
     return shapely.is_empty(geometry.shapes)
 
 
-@function("boolean")
+@function("boolean", on_sphere="arcs")
 def ST_IsValid(geometry: Geometries) -> Flags:
     """Whether it is valid, as the OGC defines that."""
     shapes, turns = geometry.shapes, turns_of(geometry.srids)

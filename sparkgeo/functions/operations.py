@@ -11,8 +11,9 @@ import shapely
 
 from sparkgeo.arrays import Flags, Floats, Integers, Objects
 from sparkgeo.errors import InputError
-from sparkgeo.functions.buffering import buffered
+from sparkgeo.functions.buffering import buffered, buffered_on_ground
 from sparkgeo.functions.forms import ST_MakeEnvelope, members_of
+from sparkgeo.functions.geography import centroids
 from sparkgeo.functions.table import TAG, function
 from sparkgeo.functions.values import (
     Distinct,
@@ -35,7 +36,12 @@ _MOST_VERTICES = np.array([256])
 _DEEPEST_CUT = 60
 
 
-@function("geometry", keywords={"quad_segs": "style", "useSpheroid": "style", "buffer": "distance"})
+@function(
+    "geometry",
+    keywords={"quad_segs": "style", "useSpheroid": "style", "buffer": "distance"},
+    on_sphere="geography",
+    in_metres=buffered_on_ground,
+)
 def ST_Buffer(
     geometry: Geometries,
     distance: Floats,
@@ -49,7 +55,7 @@ def ST_Buffer(
     return buffered(geometry, distance, style, parameters)
 
 
-@function("geometry")
+@function("geometry", on_sphere="geography", in_metres=centroids)
 def ST_Centroid(geometry: Geometries) -> Geometries:
     """The centre of mass."""
     return geometry.like(shapely.centroid(geometry.unbroken.shapes))
@@ -91,25 +97,25 @@ def ST_SimplifyPreserveTopology(geometry: Geometries, tolerance: Floats) -> Geom
     return geometry.like(shapely.simplify(geometry.unbroken.shapes, tolerance))
 
 
-@function("geometry")
+@function("geometry", on_sphere="geography")
 def ST_MakeValid(geometry: Geometries) -> Geometries:
     """The repair that joins make: `make_valid(method="structure")`."""
     return geometry.like(geometry.unbroken.repaired)
 
 
-@function("geometry")
+@function("geometry", on_sphere="geography")
 def ST_Intersection(a: Geometries, b: Geometries) -> Geometries:
     """What they share."""
     return Geometries.of(shapely.intersection(*a.beside(b)), shared_srids(a.srids, b.srids))
 
 
-@function("geometry")
+@function("geometry", on_sphere="geography")
 def ST_Difference(a: Geometries, b: Geometries) -> Geometries:
     """What is in `a` and not in `b`."""
     return Geometries.of(shapely.difference(*a.beside(b)), shared_srids(a.srids, b.srids))
 
 
-@function("geometry")
+@function("geometry", on_sphere="geography")
 def ST_Union(first: Geometries | GeometryLists, second: Geometries | None = None) -> Geometries:
     """The union of two geometries, or of an array of them."""
     if isinstance(first, Geometries) and second is not None:
@@ -120,7 +126,7 @@ def ST_Union(first: Geometries | GeometryLists, second: Geometries | None = None
     return Geometries.of(np.array(list(map(shapely.union_all, groups))), srids)
 
 
-@function("geometry")
+@function("geometry", on_sphere="vertices")
 def ST_Collect(first: Geometries | GeometryLists, second: Geometries | None = None) -> Geometries:
     """Two geometries, or an array of them, as one multiple geometry or collection."""
     members, owners, srids = members_of(first, second)
@@ -143,11 +149,11 @@ def _multipoints(points: Points, owners: Integers, rows: int) -> pa.Array:
     return binary_array(offsets[starts], data)
 
 
-@function("geometry")
+@function("geometry", on_sphere="arcs")
 def ST_Transform(geometry: Geometries, crs: pa.Array, target: pa.Array | None = None) -> Geometries:
     """Each vertex moved to `crs`, or from `crs` to `target`. Give SRIDs or CRS text."""
-    sources = geometry.srids if target is None else _numbers_of(crs)
-    targets = _numbers_of(crs if target is None else target)
+    sources = geometry.srids if target is None else numbers_of_systems(crs)
+    targets = numbers_of_systems(crs if target is None else target)
 
     def moved(rows: Integers, ours: int, theirs: int) -> Geometries:
         source, goal, some = crs_of_srid(ours), crs_of_srid(theirs), geometry.take(rows)
@@ -169,7 +175,7 @@ def ST_Transform(geometry: Geometries, crs: pa.Array, target: pa.Array | None = 
     return by_systems(sources, targets, moved)
 
 
-@function("binary")
+@function("binary", on_sphere="vertices")
 def sparkgeo_stored(geometry: Geometries, srid: Integers, moves: Flags) -> pa.Array:
     """WKB as a column in this CRS holds it. Another CRS is refused, unless it `moves`."""
     if not moves[0]:
@@ -189,7 +195,7 @@ def sparkgeo_stored(geometry: Geometries, srid: Integers, moves: Flags) -> pa.Ar
     return by_systems(geometry.srids, srid, moved)
 
 
-def _numbers_of(systems: pa.Array) -> Integers:
+def numbers_of_systems(systems: pa.Array) -> Integers:
     distinct = systems.dictionary_encode()
     named = [
         crs_of_srid(v) if isinstance(v, int) else crs_text(v)
@@ -198,18 +204,18 @@ def _numbers_of(systems: pa.Array) -> Integers:
     return np.array(list(map(number_of, named)))[distinct.indices.to_numpy()]
 
 
-def _as_arrays(parts: Objects, owners: Integers, wholes: Geometries) -> pa.Array:
+def as_arrays(parts: Objects, owners: Integers, wholes: Geometries) -> pa.Array:
     return lists_of(Geometries.of(parts, wholes.srids[owners]).to_arrow(), owners, len(wholes))
 
 
-@function("array<geometry>")
+@function("array<geometry>", on_sphere="vertices")
 def ST_Dump(geometry: Geometries) -> pa.Array:
     """The single points, lines and polygons that it is made of. Use `explode` for rows."""
     parts, owners = simple_shapes(geometry.shapes, split_all=True)
-    return _as_arrays(parts[~shapely.is_empty(parts)], owners[~shapely.is_empty(parts)], geometry)
+    return as_arrays(parts[~shapely.is_empty(parts)], owners[~shapely.is_empty(parts)], geometry)
 
 
-@function("array<geometry>")
+@function("array<geometry>", on_sphere="arcs")
 def ST_Subdivide(geometry: Geometries, max_vertices: Integers = _MOST_VERTICES) -> pa.Array:
     """Pieces of at most so many vertices (256). Use `explode` for rows."""
     if max_vertices.min() < 5:
@@ -230,7 +236,7 @@ def ST_Subdivide(geometry: Geometries, max_vertices: Integers = _MOST_VERTICES) 
         )
     order = np.argsort(owners, kind="stable")
     order = order[~shapely.is_empty(pieces[order]) & ~shapely.is_missing(pieces[order])]
-    return _as_arrays(pieces[order], owners[order], geometry)
+    return as_arrays(pieces[order], owners[order], geometry)
 
 
 def _halves(piece: shapely.Geometry) -> Iterator[shapely.Geometry]:
@@ -247,17 +253,23 @@ def _halves(piece: shapely.Geometry) -> Iterator[shapely.Geometry]:
         yield shapely.box(*half)
 
 
-def _over_the_group(name: str) -> Callable[..., Any]:
+def over_the_group(name: str) -> Callable[..., Any]:
     return lambda call, geometry: call(name, call("collect_list", call(TAG, geometry)))
 
 
-@function("geometry", "ST_Union_Aggr", aggregate=True, in_jvm=_over_the_group("ST_Union"))
+@function(
+    "geometry",
+    "ST_Union_Aggr",
+    aggregate=True,
+    in_jvm=over_the_group("ST_Union"),
+    on_sphere="geography",
+)
 def ST_Union_Agg(geometry: GeometryLists) -> Geometries:
     """Aggregate: the union of a group."""
     return ST_Union(geometry)
 
 
-@function("geometry", aggregate=True, in_jvm=_over_the_group("ST_Collect"))
+@function("geometry", aggregate=True, in_jvm=over_the_group("ST_Collect"), on_sphere="vertices")
 def ST_Collect_Agg(geometry: GeometryLists) -> Geometries:
     """Aggregate: a group as one multiple geometry or collection."""
     return ST_Collect(geometry)
@@ -286,6 +298,7 @@ def _extent_in_jvm(call: Callable[..., Any], geometry: Any) -> Any:
     *("ST_Extent_Agg", "ST_Envelope_Agg", "ST_Envelope_Aggr"),
     aggregate=True,
     in_jvm=_extent_in_jvm,
+    on_sphere="arcs",
 )
 def ST_Extent(geometry: GeometryLists) -> Geometries:
     """Aggregate: the box around a group."""

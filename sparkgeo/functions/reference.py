@@ -4,9 +4,16 @@ from sparkgeo.functions.table import FUNCTIONS
 
 _SECTIONS = {
     "forms": "Constructors, output and accessors",
+    "constructors": "More constructors, and geohashes",
+    "geography": "Geography",
+    "accessors": "Parts and properties",
     "relations": "Predicates and measures",
+    "linear": "Lines, bearings and nearest places",
+    "editing": "Editing and affine moves",
     "operations": "Operations and aggregates",
+    "constructions": "Hulls and other constructions",
     "cells": "H3 and QR cells",
+    "h3_forms": "More H3",
 }
 
 
@@ -24,6 +31,8 @@ def reference() -> str:
                 notes = (function.compute.__doc__ or "").split()
                 notes += [f"Also {', '.join(aliases)}."] if aliases else []
                 notes += ["Runs in the JVM."] if function.in_jvm and not function.aggregate else []
+                takes_one = any(p.is_geometry for p in function.parameters)
+                notes += ["Planar only."] if takes_one and not function.on_sphere else []
                 lines.append(
                     f"| `{function.signature}` | `{function.result}` | {' '.join(notes)} |"
                 )

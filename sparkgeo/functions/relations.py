@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
 from sparkgeo.arrays import Flags, Floats, Integers, Objects
@@ -12,11 +13,11 @@ from sparkgeo.functions.table import function, numbers
 from sparkgeo.functions.values import Geometries, by_systems, by_value, shared_srids, turn_of
 from sparkgeo.geometry.crs import LON_LAT, WGS84, crs_of_srid, full_turn, is_geographic, same_crs
 from sparkgeo.geometry.datums import require_known_shift, require_surface
-from sparkgeo.geometry.layer import Layer
+from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.measures import measured
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.geometry.parts import simple_shapes, sums_by
-from sparkgeo.geometry.reprojection import meeting_crs, move_layer, move_shapes
+from sparkgeo.geometry.reprojection import meeting_crs, move_layer, move_points, move_shapes
 from sparkgeo.kernels.areas import measure_areas
 from sparkgeo.kernels.shapes import AREA, COLLECTION, LINES, NOTHING, POINT, Shapes, vertex_counts
 from sparkgeo.matching.index import Index
@@ -26,6 +27,7 @@ from sparkgeo.matching.refine import GeosShapes, refine
 # Over 1,000 km, which no one means by ST_DWithin; 50 or 400 are metres taken for degrees.
 _MOST_DEGREES = 10
 _PLANAR = np.zeros(1, bool)
+_MEAN_RADIUS_M = np.array([6_371_008.0])
 
 
 def _differ(ours: int, theirs: int) -> bool:
@@ -85,7 +87,7 @@ def _declare_predicate(predicate: str) -> None:
 
     holds.__name__ = "ST_" + predicate.title().replace("_", "")
     holds.__doc__ = f"The predicate `{predicate}`."
-    function("boolean", predicate=predicate)(holds)
+    function("boolean", predicate=predicate, on_sphere="arcs")(holds)
 
 
 for _predicate in PUBLIC_PREDICATES:
@@ -93,7 +95,7 @@ for _predicate in PUBLIC_PREDICATES:
         _declare_predicate(_predicate)
 
 
-@function("boolean")
+@function("boolean", on_sphere="arcs")
 def ST_Disjoint(a: Geometries, b: Geometries) -> Flags:
     """Whether they share no point."""
     return ~_holds("intersects", a, b)
@@ -132,10 +134,16 @@ def _distances(unit: str, a: Geometries, b: Geometries, limits: Floats) -> Float
     return np.asarray(by_systems(a.srids, b.srids, measure))
 
 
+def _within_metres(a: Geometries, b: Geometries, metres: Floats, _: Flags) -> Flags:
+    return _distances("m", a, b, metres) <= metres
+
+
 @function(
     "boolean",
     predicate="dwithin",
     keywords={"useSpheroid": "in_metres", "use_sphere": "in_metres"},
+    on_sphere="arcs",
+    in_metres=_within_metres,
 )
 def ST_DWithin(a: Geometries, b: Geometries, distance: Floats, in_metres: Flags = _PLANAR) -> Flags:
     """Whether they are within a planar distance, or with `true`, so many metres on the ground."""
@@ -152,25 +160,35 @@ def ST_DWithin(a: Geometries, b: Geometries, distance: Floats, in_metres: Flags 
     return by_value(in_metres.astype(np.int64), within)
 
 
-@function("boolean", predicate="nearest")
+@function("boolean", predicate="nearest", on_sphere="arcs")
 def ST_KNN(query: Geometries, other: Geometries, k: Integers, in_metres: Flags = _PLANAR) -> Flags:
     """In a join of `sg.sql`: whether `other` is among the k nearest to `query`."""
     raise InputError("ST_KNN is a join condition, and only sg.sql can plan it. Or use sg.nearest.")
 
 
-@function("double")
-def ST_Distance(a: Geometries, b: Geometries) -> pa.Array:
-    """The least planar distance, in coordinate units; null if either is empty."""
-    return numbers(_distances("crs", a, b, np.full(len(a), np.inf)))
-
-
-@function("double")
+@function("double", on_sphere="arcs")
 def ST_DistanceSpheroid(a: Geometries, b: Geometries) -> pa.Array:
     """The least distance in metres on WGS84, as joins measure it."""
     return numbers(_distances("m", a, b, np.full(len(a), np.inf)))
 
 
-@function("double")
+@function("double", on_sphere="arcs")
+def ST_AreaSpheroid(geometry: Geometries) -> Floats:
+    """Square metres on WGS84 of the shape that joins see, whose edges are straight in its CRS."""
+
+    def areas(rows: Integers, crs: str) -> Floats:
+        return measured(geometry.take(rows).on_map(crs).to_shapely(np.arange(len(rows))), crs, 2)
+
+    return np.asarray(geometry.on_earth(areas))
+
+
+@function("double", on_sphere="arcs", in_metres=ST_DistanceSpheroid)
+def ST_Distance(a: Geometries, b: Geometries) -> pa.Array:
+    """The least planar distance, in coordinate units; null if either is empty."""
+    return numbers(_distances("crs", a, b, np.full(len(a), np.inf)))
+
+
+@function("double", "ST_Area2D", on_sphere="arcs", in_metres=ST_AreaSpheroid)
 def ST_Area(geometry: Geometries) -> Floats:
     """The planar area."""
     whole = geometry.unbroken
@@ -192,23 +210,45 @@ def _along_edges(flat: Shapes, measure: Callable[..., Floats]) -> Floats:
     return sums_by(np.repeat(np.arange(rows), vertex_counts(flat)), lengths, rows)
 
 
-def _length_of(geometry: Geometries, kind: int) -> Floats:
+def _straight(x0: Floats, y0: Floats, x1: Floats, y1: Floats) -> Floats:
+    return np.hypot(x1 - x0, y1 - y0)
+
+
+def _geodesic(x0: Floats, y0: Floats, x1: Floats, y1: Floats) -> Floats:
+    return WGS84.inv(x0, y0, x1, y1)[2]
+
+
+def _length_of(
+    geometry: Geometries, kind: int, measure: Callable[..., Floats] = _straight
+) -> Floats:
     flat = Layer.of(geometry.distinct.decoded).shapes
-    lengths = _along_edges(flat, lambda x0, y0, x1, y1: np.hypot(x1 - x0, y1 - y0))
+    lengths = _along_edges(flat, measure)
     lengths *= flat.kind == kind
     if (mixed := flat.kind == COLLECTION).any():
         parts, owners = simple_shapes(geometry.distinct.shapes[mixed])
-        lengths[mixed] = sums_by(owners, _length_of(Geometries.of(parts, 0), kind), mixed.sum())
+        lengths[mixed] = sums_by(
+            owners, _length_of(Geometries.of(parts, 0), kind, measure), mixed.sum()
+        )
     return lengths[geometry.picks]
 
 
-@function("double")
+@function(
+    "double",
+    "ST_Length2D",
+    on_sphere="vertices",
+    in_metres=lambda geometry: _length_of(geometry, LINES, _geodesic),
+)
 def ST_Length(geometry: Geometries) -> Floats:
     """The planar length of lines. A polygon's is 0."""
     return _length_of(geometry.unbroken, LINES)
 
 
-@function("double")
+@function(
+    "double",
+    "ST_Perimeter2D",
+    on_sphere="vertices",
+    in_metres=lambda geometry: _length_of(geometry, AREA, _geodesic),
+)
 def ST_Perimeter(geometry: Geometries) -> Floats:
     """The planar length of polygons' borders."""
     return _length_of(geometry.unbroken, AREA)
@@ -224,18 +264,56 @@ def _in_lon_lat(geometry: Geometries) -> Objects:
     return geometry.on_earth(moved).shapes
 
 
-@function("double")
-def ST_AreaSpheroid(geometry: Geometries) -> Floats:
-    """Square metres on WGS84 of the shape that joins see, whose edges are straight in its CRS."""
-
-    def areas(rows: Integers, crs: str) -> Floats:
-        return measured(geometry.take(rows).on_map(crs).to_shapely(np.arange(len(rows))), crs, 2)
-
-    return np.asarray(geometry.on_earth(areas))
-
-
-@function("double")
+@function("double", on_sphere="vertices")
 def ST_LengthSpheroid(geometry: Geometries) -> Floats:
     """Metres of lines or borders on WGS84, with geodesics between the vertices."""
     shapes = Geometries.of(_in_lon_lat(geometry), 0).distinct.decoded
-    return _along_edges(Layer.of(shapes).shapes, lambda *ends: WGS84.inv(*ends)[2])
+    return _along_edges(Layer.of(shapes).shapes, _geodesic)
+
+
+@function("double", on_sphere="arcs")
+def ST_DistanceSphere(a: Geometries, b: Geometries, radius: Floats = _MEAN_RADIUS_M) -> pa.Array:
+    """Metres between two points on a sphere, of radius 6,371,008 m by default."""
+    if any((each.distinct.valid.shapes.kind[each.picks] > POINT).any() for each in (a, b)):
+        raise InputError("ST_DistanceSphere takes two points. For shapes, use ST_DistanceSpheroid.")
+
+    def in_lon_lat(each: Geometries) -> Floats:
+        def moved(rows: Integers, crs: str) -> Geometries:
+            return Geometries.of(move_points(Points(*each.take(rows).sides[:2]), crs, LON_LAT), 0)
+
+        return np.radians(each.on_earth(moved).sides[:2])
+
+    (x0, y0), (x1, y1) = in_lon_lat(a), in_lon_lat(b)
+    half = np.sin((y1 - y0) / 2) ** 2 + np.cos(y0) * np.cos(y1) * np.sin((x1 - x0) / 2) ** 2
+    return numbers(2 * radius * np.arcsin(np.sqrt(half.clip(0, 1))))
+
+
+@function("string", by_count={3: "sparkgeo_related"}, on_sphere="arcs")
+def ST_Relate(a: Geometries, b: Geometries, pattern: pa.Array | None = None) -> pa.Array:
+    """The DE-9IM matrix, or with a `pattern`, whether the matrix fits it."""
+    if pattern is not None:
+        raise InputError("in spark.sql, write ST_RelateMatch(ST_Relate(a, b), pattern).")
+    return pa.array(shapely.relate(*a.beside(b)), pa.string())
+
+
+@function("boolean", on_sphere="arcs")
+def sparkgeo_related(a: Geometries, b: Geometries, pattern: pa.Array) -> Flags:
+    return ST_RelateMatch(ST_Relate(a, b), pattern)
+
+
+@function("boolean")
+def ST_RelateMatch(matrix: pa.Array, pattern: pa.Array) -> Flags:
+    """Whether a DE-9IM matrix fits a pattern."""
+    texts = [pc.utf8_upper(each.cast(pa.string())) for each in (matrix, pattern)]
+    if not all(pc.all(pc.match_substring_regex(t, "^[TF012*]{9}$")).as_py() for t in texts):
+        raise InputError("a DE-9IM pattern is nine of T, F, 0, 1, 2 and *, as in 'T*F**F***'.")
+    found, wanted = (np.array(t.to_pylist(), "S9").view("S1").reshape(-1, 9) for t in texts)
+    fits = (wanted == found) | (wanted == b"*") | ((wanted == b"T") & (found != b"F"))
+    return np.asarray(fits.all(axis=1))
+
+
+@function("boolean", on_sphere="vertices")
+def ST_OrderingEquals(a: Geometries, b: Geometries) -> Flags:
+    """Whether they have the same vertices in the same order."""
+    shared_srids(a.srids, b.srids)
+    return np.asarray(shapely.equals_identical(a.shapes, b.shapes))

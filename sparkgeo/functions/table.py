@@ -1,16 +1,19 @@
 """The table of functions, from which their Python forms, SQL names and reference page all come."""
 
+import difflib
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from sparkgeo.arrays import Flags, Floats, Integers
 from sparkgeo.errors import InputError
-from sparkgeo.functions.values import Geometries, GeometryLists
+from sparkgeo.functions.values import Geometries, GeometryLists, shared_srids
 
 # What an `in_jvm` calls to have a geometry keep its CRS inside one of Spark's functions.
 TAG = "sparkgeo_tag"
@@ -25,6 +28,8 @@ _KINDS: dict[Any, str] = {
     Floats: "double",
     Floats | None: "double",
     Integers: "bigint",
+    Integers | None: "bigint",
+    GeometryLists | None: "geometries",
     Flags: "boolean",
     pa.Array: "any",
     pa.Array | None: "any",
@@ -40,6 +45,10 @@ class Parameter(NamedTuple):
     def is_geometry(self) -> bool:
         return self.kind in ("geometry", "geometries")
 
+    @property
+    def is_cell(self) -> bool:
+        return self.name in ("cell", "cells", "parent", "other_cell")
+
 
 @dataclass(frozen=True)
 class Function:
@@ -47,7 +56,13 @@ class Function:
 
     `in_jvm(call, *arguments)` spells the function with others, where that is better. `predicate`
     names the join that it stands for. An `aggregate` computes on each group's geometries.
-    `keywords` has other names for parameters. `srid` is that of every result.
+    `keywords` has other names for parameters. `srid` is that of every result. `by_count` names
+    the function that takes over when there are so many arguments. A `lenient` function takes a
+    geometry that cannot be read as null.
+
+    `on_sphere` says what it makes of a geography: it sees the "vertices" as they are, or the
+    "arcs" drawn in the plane, or those and gives a "geography". Otherwise it takes only points.
+    `in_metres` then computes in its place.
     """
 
     name: str
@@ -59,6 +74,10 @@ class Function:
     alias_of: str | None = None
     keywords: dict[str, str] = field(default_factory=dict)
     srid: int = 0
+    by_count: dict[int, str] = field(default_factory=dict)
+    lenient: bool = False
+    on_sphere: str | None = None
+    in_metres: Callable[..., Any] | None = None
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -80,7 +99,16 @@ class Function:
     @property
     def compares(self) -> bool:
         """Whether it is a predicate or a distance, which `register` leaves out by default."""
-        return bool(self.predicate) or self.name.startswith(("ST_Distance", "ST_Disjoint"))
+        own = self.alias_of or self.name
+        return (
+            bool(self.predicate) or own.startswith(("ST_Dist", "ST_Disjoint")) or own == "ST_Relate"
+        )
+
+    @property
+    def gives_cells(self) -> bool:
+        """Whether it makes H3 cells of others, and so gives text for text."""
+        takes_cells = self.name.startswith("h3_") and self.parameters[0].is_cell
+        return takes_cells and "bigint" in self.result and "distance" not in self.name.split("_")
 
     def require_count(self, count: int) -> None:
         needed = sum(p.default is inspect.Parameter.empty for p in self.parameters)
@@ -105,6 +133,37 @@ def function(result: str, *aliases: str, **traits: Any) -> Callable[[Compute], C
     return declare
 
 
+def from_shapely(
+    name: str, result: str, meaning: str, work: Callable[..., Any], *aliases: str, **traits: Any
+) -> None:
+    """Declare a function of one geometry, or of two if `pairs`, that is a call on their shapes."""
+
+    def finished(found: Any, srids: Integers) -> Any:
+        if result == "geometry":
+            return Geometries.of(np.asarray(found, object), srids)
+        return pa.array(found, from_pandas=True) if isinstance(found, np.ndarray) else found
+
+    def of_one(geometry: Geometries) -> Any:
+        # A shape that jumps across the map keeps its vertices only where they are what matters.
+        whole = geometry if traits.get("on_sphere") == "vertices" else geometry.unbroken
+        return finished(work(whole.shapes), geometry.srids)
+
+    def of_two(a: Geometries, b: Geometries) -> Any:
+        return finished(work(*a.beside(b)), shared_srids(a.srids, b.srids))
+
+    compute: Callable[..., Any] = of_two if traits.pop("pairs", False) else of_one
+    compute.__name__, compute.__doc__ = name, meaning
+    compute.__module__ = sys._getframe(1).f_globals["__name__"]  # its section of the reference
+    function(result, *aliases, **traits)(compute)
+
+
 def numbers(values: Floats) -> pa.Array:
     """What has no value, such as the X of an empty point, is null."""
     return pa.array(values, from_pandas=True)
+
+
+def no_such_function(name: str) -> str:
+    public = {key: each.name for key, each in FUNCTIONS.items() if each.is_public}
+    close = [public[key] for key in difflib.get_close_matches(name.lower(), public, 3, 0.7)]
+    guess = f"Did you mean {' or '.join(close)}? " if close else ""
+    return f"there is no function {name}. {guess}docs/functions.md lists them all."

@@ -1,6 +1,7 @@
 """Trees of calls as Spark's user-defined functions."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,11 +18,6 @@ from sparkgeo.schema.types import arrow_type, spark_schema
 from sparkgeo.spark.feeds import spare_the_collector, spare_the_log
 from sparkgeo.spark.lineage.functions import make_known
 
-_CHIPS: dict[str, T.DataType] = {
-    "cellid": T.LongType(),
-    "core": T.BooleanType(),
-    "chip": T.BinaryType(),
-}
 _TYPES: dict[str, T.DataType] = {
     "geometry": T.BinaryType(),
     "binary": T.BinaryType(),
@@ -30,13 +26,14 @@ _TYPES: dict[str, T.DataType] = {
     "int": T.IntegerType(),
     "bigint": T.LongType(),
     "boolean": T.BooleanType(),
-    "struct": spark_schema(_CHIPS),
 }
 
 
 def result_type(function: Function) -> T.DataType:
-    outer, *inner = function.result.rstrip(">").split("<")
-    return T.ArrayType(_TYPES[inner[0]]) if inner else _TYPES[outer]
+    inner = function.result.removeprefix("array<")
+    fields = {name: _TYPES[kind] for name, kind in re.findall(r"(\w+): (\w+)", inner)}
+    kind = spark_schema(fields) if fields else _TYPES[inner.rstrip(">")]
+    return kind if inner == function.result else T.ArrayType(kind)
 
 
 def alias_of(call: Call) -> str:
@@ -55,7 +52,9 @@ def scalar_udf(function: Function, call: Call | None, has_arrow: bool) -> Callab
         return own(*columns)
 
     def through_pandas(*columns: Any) -> Any:
-        return compute(*map(_from_pandas, columns)).to_pandas(integer_object_nulls=True)
+        found = compute(*map(_from_pandas, columns))
+        found = pa.Table.from_struct_array(found) if isinstance(kind, T.StructType) else found
+        return found.to_pandas(integer_object_nulls=True)
 
     compute.__name__ = through_pandas.__name__ = alias_of(call) if call else function.name
     if call and has_arrow:

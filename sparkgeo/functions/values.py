@@ -14,7 +14,15 @@ import shapely
 from sparkgeo.arrays import Flags, Floats, Integers, Objects, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.buffers import from_records, present
-from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, full_turn, number_of, same_crs
+from sparkgeo.geometry.crs import (
+    LON_LAT,
+    SPHERICAL,
+    crs_of_srid,
+    describe,
+    edges_of,
+    full_turn,
+    same_crs,
+)
 from sparkgeo.geometry.encodings import normalise
 from sparkgeo.geometry.layer import Layer, Points, box_sides, shapely_to_wkb
 from sparkgeo.geometry.longitudes import (
@@ -25,8 +33,9 @@ from sparkgeo.geometry.longitudes import (
     trim_layer,
     wrap_shapes,
 )
-from sparkgeo.geometry.reader import GeometryReader
+from sparkgeo.geometry.reader import MIXED_EDGES, GeometryReader
 from sparkgeo.geometry.wkb_types import row_types
+from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.spark.lineage.functions import TAGGED
 
 _VALUE, _WITNESS = TAGGED
@@ -138,23 +147,19 @@ class Geometries:
     @classmethod
     def read(cls, column: pa.Array) -> "Geometries":
         column, geo_type = untagged(column)
-        if crs := geo_type.get(SOURCE):
-            return cls.read(column).defaulting_to(crs)
+        if srid := geo_type.get(SOURCE):
+            return cls.read(column).defaulting_to(srid)
         if pa.types.is_null(column.type):
             column = column.cast(pa.binary())
         fields = [field.name for field in column.type] if pa.types.is_struct(column.type) else []
-        stated = number_of(geo_type.get("crs"))
+        stated = _srid_of(geo_type)
         if "wkb" in fields:  # Spark's own GEOMETRY
-            if b"geography" in (column.type.field("wkb").metadata or {}):
-                raise InputError(
-                    "a GEOGRAPHY has spherical edges, and sparkgeo's edges are straight. To treat "
-                    "them as straight all the same, pass its WKB, from spark.sql's st_asbinary."
-                )
             srids = (
                 pc.struct_field(column, "srid").fill_null(0).to_numpy() if "srid" in fields else 0
             )
+            if b"geography" in (column.type.field("wkb").metadata or {}):
+                srids = srids + np.int64(SPHERICAL)
             return cls.of(pc.struct_field(column, "wkb"), stated or srids)
-        _require_straight(geo_type)
         if fields == ["x", "y"]:
             points = normalise(column, None, _READER.label, lenient=False)
             whole = np.logical_and(*map(present, column.flatten()))
@@ -176,8 +181,8 @@ class Geometries:
         carries = not (stated or isinstance(parsed, Points))
         return cls.of(parsed, _READER.srids(column) if carries else stated)
 
-    def defaulting_to(self, crs: str | None) -> "Geometries":
-        return replace(self, srids=np.where(self.srids != 0, self.srids, number_of(crs)))
+    def defaulting_to(self, srid: int) -> "Geometries":
+        return replace(self, srids=np.where(self.srids != 0, self.srids, srid))
 
     def __len__(self) -> int:
         return len(self.picks)
@@ -219,7 +224,7 @@ class Geometries:
             turns = turns_of(self.srids)
             for turn in np.unique(turns).tolist():
                 found |= has_jumps(layer, turn)[self.picks] & (turns == turn)
-        return found
+        return found & (edges_of(self.srids) == 0)
 
     @property
     def unbroken(self) -> "Geometries":
@@ -296,7 +301,7 @@ class GeometryLists:
     @classmethod
     def read(cls, column: pa.Array) -> "GeometryLists":
         column, geo_type = untagged(column)
-        members = Geometries.read(column.flatten()).defaulting_to(geo_type.get(SOURCE))
+        members = Geometries.read(column.flatten()).defaulting_to(geo_type.get(SOURCE, 0))
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
         offsets = np.append(0, np.cumsum(members.present))[np.append(0, np.cumsum(lengths))]
         places = np.flatnonzero(members.present)
@@ -342,13 +347,9 @@ def untagged(column: pa.Array) -> tuple[pa.Array, dict[str, Any]]:
         if shown.names == [_VALUE]:
             geo_type = _geo_type_of(shown.field(0)) or geo_type
             continue
-        for source in (_geo_type_of(field.type.field(0)) for field in shown):
-            _require_straight(source)
-            numbers = (
-                np.array([number_of(crs)]) for crs in (geo_type.get(SOURCE), source.get("crs"))
-            )
-            shared_srids(*numbers)
-            geo_type = {SOURCE: source["crs"]} if "crs" in source else geo_type
+        for srid in (_srid_of(_geo_type_of(field.type.field(0))) for field in shown):
+            shared_srids(np.array([geo_type.get(SOURCE, 0)]), np.array([srid]))
+            geo_type = {SOURCE: srid} if srid else geo_type
     return column, geo_type
 
 
@@ -357,15 +358,16 @@ def _geo_type_of(field: pa.Field) -> dict[str, Any]:
     return dict(json.loads(stored).get("sparkgeo", {}))
 
 
-def _require_straight(geo_type: dict[str, Any]) -> None:
-    if geo_type.get("spherical") and not geo_type.get("points"):
-        raise InputError('a column has spherical edges. Read it with edges="planar" to use them.')
+def _srid_of(geo_type: dict[str, Any]) -> int:
+    return 0 if SOURCE in geo_type else GeometryType(**geo_type).srid
 
 
 def shared_srids(a: Integers, b: Integers) -> Integers:
     """A geometry whose CRS is unknown is taken to be in the other's."""
     mixed = (a != b) & (a != 0) & (b != 0)
     for pair in np.unique(np.column_stack([a[mixed], b[mixed]]), axis=0).tolist():
+        if edges_of(pair[0]) != edges_of(pair[1]):
+            raise InputError(f"a function {MIXED_EDGES}")
         if same_crs(*map(crs_of_srid, pair)):
             continue
         ours, theirs = (describe(crs_of_srid(number)) for number in pair)

@@ -22,6 +22,8 @@ LEAST_RADIUS_M = 6_335_439.0
 # A CRS with no code is numbered from here by a digest of its text, alike in every process.
 FIRST_PRIVATE_SRID = 1 << 30
 PRIVATE_SRIDS: dict[int, str] = {}
+# Added to the SRID of a geography, and of one whose rings have their inside on the left.
+SPHERICAL, ORIENTED = 1 << 29, 1 << 28
 
 
 def crs_text(given: Any, argument: str = "crs") -> str:
@@ -57,10 +59,15 @@ def number_of(crs: str | None) -> int:
     return 0 if crs is None else srid_of(crs) or _private_srid(_remembered(crs))
 
 
+def edges_of(srids: Any) -> Any:
+    """Return the part of each SRID that is SPHERICAL or ORIENTED."""
+    return srids & (SPHERICAL | ORIENTED) * ((srids >= SPHERICAL) & (srids < FIRST_PRIVATE_SRID))
+
+
 @functools.lru_cache(maxsize=64)
 def crs_of_srid(srid: int) -> str | None:
     """Return the CRS of a PostGIS, Spark or Esri identifier; zero or less means unknown."""
-    if srid <= 0:
+    if (srid := srid - int(edges_of(srid))) <= 0:
         return None
     if srid >= FIRST_PRIVATE_SRID:
         if srid not in PRIVATE_SRIDS:

@@ -157,18 +157,21 @@ def cut(
         if part is None or part.is_empty:
             continue
         paths = shapely.get_rings(part) if isinstance(part, shapely.Polygon) else [part]
-        whole, *holes = (_cut_path(path, turn, west, overlap, jumps) for path in paths)
-        for hole in holes:
-            # Of two rings round a pole, either may be given as the shell.
-            whole = hole - whole if hole.covers(whole) else whole - hole
-        pieces.append(whole)
+        pieces.append(with_holes(*(cut_path(each, turn, west, overlap, jumps) for each in paths)))
     return shapely.union_all(pieces)
 
 
-def _cut_path(
-    path: shapely.Geometry, turn: float, west: float, overlap: float, jumps: str
+def with_holes(whole: shapely.Geometry, *holes: shapely.Geometry) -> shapely.Geometry:
+    for hole in holes:
+        # Of two rings round a pole, either may be given as the shell.
+        whole = hole - whole if hole.covers(whole) else whole - hole
+    return whole
+
+
+def cut_path(
+    path: shapely.Geometry, turn: float, west: float, overlap: float, jumps: str, pole: float = 0
 ) -> shapely.Geometry:
-    xy, laps = _continuous(path, turn, jumps)
+    xy, laps = _continuous(path, turn, jumps, pole)
     x = xy[:, 0] + turn * laps
     dimension = 2 if isinstance(path, shapely.LinearRing) else shapely.get_dimensions(path)
     make = (shapely.multipoints, shapely.linestrings, shapely.polygons)[dimension]
@@ -185,13 +188,15 @@ def _cut_path(
     return shapely.union_all(of_dimension(pieces, np.full(len(pieces), dimension)))
 
 
-def _continuous(path: shapely.Geometry, turn: float, jumps: str) -> tuple[Floats, Integers]:
-    """Return a path's vertices and their laps. A ring round a pole is closed along the pole."""
+def _continuous(
+    path: shapely.Geometry, turn: float, jumps: str, pole: float = 0
+) -> tuple[Floats, Integers]:
+    """Return a path's vertices and their laps. A ring round a pole is closed along the nearer."""
     xy = shapely.get_coordinates(path, include_z=path.has_z)
     laps = laps_of(xy[:, :2], turn, jumps)
     if not (laps[-1] and isinstance(path, shapely.LinearRing)):
         return xy, laps
-    pole = np.copysign(turn / 4, xy[:, 1].mean())
+    pole = pole or np.copysign(turn / 4, xy[:, 1].mean())
     # Twice round from the vertex nearest the pole, so that the ends of one lap lie in the other.
     rounds, at = np.divmod(
         np.abs(xy[:-1, 1] - pole).argmin() + np.arange(2 * len(xy) - 1), len(xy) - 1
@@ -246,7 +251,7 @@ def trimmed(shapes: Objects) -> Objects:
     """Return the shapes without their OVERLAP, which would stick out of one that ends at 180."""
     if not (rows := overlaps_seam(shapely.bounds(shapes))).any():
         return shapes
-    shapes, edge = shapes.copy(), np.array([180, np.inf])
+    shapes, edge = shapes.copy(), np.array([180, 90])
     clamped = shapely.transform(shapes[rows], lambda xy: xy.clip(-edge, edge))
     shapes[rows] = shapely.make_valid(clamped, method="structure", keep_collapsed=False)
     return shapes

@@ -11,7 +11,9 @@ import shapely
 
 from sparkgeo.arrays import Flags, Integers, Objects, frozen
 from sparkgeo.errors import InputError
+from sparkgeo.geometry.arcs import drawn, drawn_vertex_counts
 from sparkgeo.geometry.buffers import binary_parts, present
+from sparkgeo.geometry.crs import ORIENTED, edges_of
 from sparkgeo.geometry.encodings import EWKT_SRID, UnparsedError, geoarrow_to_wkb, normalise
 from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
 from sparkgeo.geometry.longitudes import (
@@ -20,6 +22,7 @@ from sparkgeo.geometry.longitudes import (
     cut,
     has_jumps,
     is_past_the_edge,
+    trim_layer,
     wrap_layer,
     wrap_points,
 )
@@ -32,6 +35,10 @@ log = logging.getLogger("sparkgeo")
 
 # GEOS holds this many vertices at a time, which also shares the work among threads.
 _VERTICES_PER_CHECK = 100_000
+MIXED_EDGES = (
+    "would mix spherical and planar edges. Give both one kind with edges=, or with "
+    "ST_TessellateGeom or ST_TessellateGeog."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class GeometryReader:
     It is None, which repairs, where the call has no such option for a message to advise.
     `srid` is set where the CRS was taken from the first values, and the others must agree.
     `turn` is 360 degrees where x is a longitude, which `read` then takes to be periodic.
+    `edges` is SPHERICAL, perhaps with ORIENTED, for shapes that are to be drawn along their arcs.
     """
 
     label: str
@@ -48,6 +56,7 @@ class GeometryReader:
     invalid: str | None = None
     srid: int = 0
     turn: float = 0
+    edges: int = 0
 
     def read(self, column: pa.Array, threads: int = 1) -> Points | Layer:
         """Return geometries as joins see them: Points if every row is one or null, or a Layer."""
@@ -61,7 +70,8 @@ class GeometryReader:
 
     def as_drawn(self, column: pa.Array) -> Layer:
         """Return valid geometries at their own longitudes, to make results from."""
-        return self.make_valid(self._without_jumps(Layer.of(self.decode(column)), 0))
+        layer = self.make_valid(self._without_jumps(Layer.of(self.decode(column)), 0))
+        return trim_layer(layer) if self.edges else layer
 
     def beyond_the_edge(self, decoded: Points | Layer) -> Points | Layer | None:
         """Return the rows that lie past the map's edge, left there, and nulls for the others."""
@@ -75,7 +85,7 @@ class GeometryReader:
         return self.make_valid(self._without_jumps(decoded.only(past), 0))
 
     def _without_jumps(self, layer: Layer, overlap: float) -> Layer:
-        if not (jumping := has_jumps(layer, self.turn)).any():
+        if self.edges or not (jumping := has_jumps(layer, self.turn)).any():
             return layer
         given = layer.to_shapely(np.flatnonzero(jumping), on_invalid="fix")
         shapes = np.array([cut(shape, self.turn, -self.turn / 2, overlap) for shape in given])
@@ -85,6 +95,23 @@ class GeometryReader:
         return layer.replaced(jumping, shapes, len(crossed))
 
     def decode(self, column: pa.Array) -> Points | Layer:
+        return self.along_arcs(self.vertices(column))
+
+    def along_arcs(self, decoded: Points | Layer) -> Points | Layer:
+        if not self.edges or isinstance(decoded, Points):
+            return decoded
+        oriented = bool(self.edges & ORIENTED)
+        return drawn(decoded, oriented, lambda rings: self._replace(rings)[0] is not None)
+
+    def drawn_bytes(self, column: pa.Array) -> Integers:
+        """Return the size of each spherical shape, once it is drawn."""
+        decoded = self.vertices(column)
+        if isinstance(decoded, Points):
+            return np.zeros(len(column), np.int64)
+        return 16 * drawn_vertex_counts(decoded)
+
+    def vertices(self, column: pa.Array) -> Points | Layer:
+        """Return the geometries as they are written."""
         if self.srid:
             self.one_srid(column)
         wkb = self._normalise(column)
@@ -131,7 +158,7 @@ class GeometryReader:
         wkb = self._normalise(column)
         if isinstance(wkb, Points):
             return wkb.to_wkb()
-        if isinstance(decoded := self.decode(wkb), Layer) and decoded.invalid_rows:
+        if isinstance(decoded := self.vertices(wkb), Layer) and decoded.invalid_rows:
             wkb = pc.if_else(pa.array(decoded.shapes.kind == NOTHING), None, wkb)
         types, is_iso = row_types(wkb)
         if not (other := ~is_iso).any():
@@ -163,6 +190,8 @@ class GeometryReader:
         """Return the SRID of those values that carry one, or 0."""
         srids = np.append(self.srids(column), self.srid)
         if (others := srids[(srids != srids.max()) & (srids != 0)]).size:
+            if edges_of(others[0]) != edges_of(srids.max()):
+                raise InputError(f"{self.label} {MIXED_EDGES}")
             raise InputError(
                 f"{self.label} carries different SRIDs ({others[0]} and {srids.max()}). Bring them "
                 "into one with ST_Transform."

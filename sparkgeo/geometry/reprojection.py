@@ -14,6 +14,7 @@ from sparkgeo.geometry import crs as systems
 from sparkgeo.geometry.datums import require_known_shift, transformer, transformer_with_heights
 from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
 from sparkgeo.geometry.longitudes import OVERLAP, cut, wrap_layer, wrap_points, wrap_shapes
+from sparkgeo.geometry.ordinates import ordinates_of, with_ordinates
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.wkb_types import HAS_M, types_in
 from sparkgeo.kernels.shapes import NOTHING, POINT, vertex_counts
@@ -133,22 +134,13 @@ def move_vertices(shapes: Objects, source: str | None, target: str | None) -> Ob
         return shapes
     geocentric = systems.parse(source).is_geocentric or systems.parse(target).is_geocentric
     shapes, axes = (shapely.force_3d(shapes), 3) if geocentric else (shapes, 2)
-    xyz, owners = shapely.get_coordinates(shapes, include_z=True, return_index=True)
+    xyz, owners = ordinates_of(shapes)
     xyz.T[:axes] = transformer_with_heights(source, target).transform(*xyz.T[:axes])
     lost = ~np.isfinite(xyz[:, :2]).all(axis=1)
     xyz[lost] = 0
-    moved: Objects = shapely.set_coordinates(shapes.copy(), xyz)
-    for row in np.flatnonzero(shapely.has_m(shapes)):
-        moved[row] = _with_xy(shapes[row], shapely.get_coordinates(moved[row]))
+    moved = with_ordinates(shapes, xyz)
     moved[owners[lost]] = None
     return moved
-
-
-def _with_xy(shape: shapely.Geometry, xy: Floats) -> shapely.Geometry:
-    """Shapely drops M when it sets coordinates, so they are set in the text."""
-    pairs, text = iter(xy.tolist()), shapely.to_wkt(shape, rounding_precision=-1)
-    text = re.sub(r"([(,] ?)[-\d]\S* \S+", lambda m: "{}{} {}".format(m[1], *next(pairs)), text)
-    return shapely.from_wkt(text)
 
 
 def move_wkb(wkb: pa.Array, source: str | None, target: str | None) -> pa.Array:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkgeo.arrays import Flags, Floats
-from sparkgeo.batches import BATCH_BYTES, bounded_slices
+from sparkgeo.batches import BATCH_BYTES, arc_runs, bounded_slices
 from sparkgeo.geometry.crs import full_turn, metres_per_unit
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.reader import GeometryReader
@@ -74,4 +74,4 @@ class Columns:
                 sizes = (layer.shapes.box[:, 2:] - layer.shapes.box[:, :2]).clip(0).sum(axis=1)
                 added = sizes * metres_per_unit(self.crs) * _ADDED_BYTES_PER_M
                 return list(bounded_slices(added.clip(max=BATCH_BYTES).astype(np.int64)))
-        return [slice(0, len(batch))]
+        return arc_runs(self.reader, column)

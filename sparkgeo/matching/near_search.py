@@ -52,6 +52,9 @@ class NearSearch:
     def tested(self) -> int:
         return sum(each.tested for each in filter(None, [*self._walks.values(), self._keyed]))
 
+    def report(self, label: str) -> None:
+        self.oddities.report(label)
+
     def search(
         self, batch: pa.RecordBatch, need: Need = Need.ALL
     ) -> Iterator[tuple[slice, Neighbours]]:

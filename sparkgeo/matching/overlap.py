@@ -8,6 +8,7 @@ import pyarrow as pa
 import shapely
 
 from sparkgeo.arrays import Flags, Floats, Integers, Objects
+from sparkgeo.geometry.clipping import DETAILED, clipped
 from sparkgeo.geometry.crs import full_turn, same_crs
 from sparkgeo.geometry.layer import Layer, shapely_to_wkb
 from sparkgeo.geometry.longitudes import is_past_the_edge, trimmed, wrap_shapes
@@ -96,7 +97,12 @@ class _Shared:
     @cached_property
     def _pieces(self) -> Objects:
         pieces, cut = self._left.copy(), self._is_cut
-        pieces[cut] = shapely.intersection(self._left[cut], self._right[cut])
+        left, right = pieces[cut], self._right[cut]
+        for ours, theirs in ((left, right), (right, left)):
+            sizes = [shapely.get_num_coordinates(each) for each in (ours, theirs)]
+            large = (sizes[1] >= DETAILED) & (sizes[1] > sizes[0])
+            theirs[large] = clipped(theirs[large], _surroundings(ours[large]))
+        pieces[cut] = shapely.intersection(left, right)
         return pieces
 
     @cached_property
@@ -118,11 +124,11 @@ class _Shared:
         if (drawn := self._drawn()) is None:
             if name == PIECE:
                 return of_dimension(self._pieces, shapely.get_dimensions(self._left))
-            return np.asarray(shapely.intersection(self._right, _surroundings(self._left)))
+            return clipped(self._right, _surroundings(self._left))
         shapes, cut = drawn.copy(), self._is_cut
         # With its overlap at the antimeridian, so that the two halves join up again.
         right = self._sides[1][0].take(self._sides[1][1][cut])
-        near = shapely.intersection(right, _surroundings(self._left[cut]))
+        near = clipped(right, _surroundings(self._left[cut]))
         if self._crs and self._left_crs and not same_crs(self._crs, self._left_crs):
             near = move_onto(near, self._crs, drawn[cut], self._left_crs)
         if turn := full_turn(self._left_crs):

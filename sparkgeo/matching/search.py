@@ -30,6 +30,8 @@ from sparkgeo.matching.overlap import Overlaps
 from sparkgeo.matching.pairs import Pairs
 from sparkgeo.matching.proximity import Proximity
 from sparkgeo.matching.refine import GeosShapes
+from sparkgeo.matching.road_graph import Graph
+from sparkgeo.matching.road_search import RoadSearch, Routes
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Query:
     probe_is_left: bool = True
     # Takes the left rows first.
     residual: Residual | None = None
+    # Where distance is along streets: what opens the graph, and the indexed rows' places on it.
+    roads: tuple[Callable[[], Graph], Callable[[], Routes]] | None = None
 
     @property
     def by_distance(self) -> bool:
@@ -131,9 +135,15 @@ class Search:
             GeosShapes(indexed.index),
         )
         self.overlaps = Overlaps(indexed, query.indexed, query.probe, query.probe_is_left)
-        self.near = None
+        self.near: NearSearch | None = None
         self._crowd: CrowdMatcher | None = None
-        if query.near and indexed.near:
+        if query.near and indexed.near and query.roads:
+            admit = self._meets if query.probe.keys or query.residual else None
+            given = indexed.near, query.near, query.probe, indexed.rows
+            self.near = RoadSearch(
+                *given, query.roads[0](), query.roads[1](), query.probe_is_left, admit
+            )
+        elif query.near and indexed.near:
             self.near = NearSearch(
                 indexed.near, query.near, query.probe, indexed.rows, query.residual and query.holds
             )
@@ -221,15 +231,21 @@ class Search:
             ).invalid_rows
         )
         if self.near:
-            self.near.oddities.report(reader.label)
+            self.near.report(reader.label)
 
     def admit(self, batch: pa.RecordBatch, pairs: Pairs, need: Need = Need.ALL) -> Pairs:
+        is_filtered = self.query.probe.keys or self.query.residual
+        return pairs.keep(self._meets(batch, pairs)) if is_filtered else pairs
+
+    def _meets(self, batch: pa.RecordBatch, pairs: Pairs) -> Flags:
+        holds = np.ones(len(pairs.probe), bool)
         for ours, theirs in zip(self.query.probe.keys, self.query.indexed.keys, strict=True):
-            values = batch[ours].take(pairs.probe), self.rows[theirs].take(pairs.indexed)
-            pairs = pairs.keep(equal_values(*values))
-        return (
-            pairs.keep(self.query.holds(batch, self.rows, pairs)) if self.query.residual else pairs
-        )
+            holds &= equal_values(
+                batch[ours].take(pairs.probe), self.rows[theirs].take(pairs.indexed)
+            )
+        if self.query.residual:
+            holds[holds] = self.query.holds(batch, self.rows, pairs.keep(holds))
+        return holds
 
     def probe_copies(self, batch: pa.RecordBatch) -> Copies:
         return Copies(np.zeros(len(batch), bool), np.ones(len(batch), bool), pa.array)

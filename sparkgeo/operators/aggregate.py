@@ -1,5 +1,6 @@
 """Partial aggregates by indexed row, which Spark then merges."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +14,9 @@ from sparkgeo.batches import (
     bounded_slices,
     total_row_sizes,
 )
+from sparkgeo.matching.groups import codes_of, numbered
 from sparkgeo.matching.pairs import Pairs
 from sparkgeo.matching.search import Copies, Search
-from sparkgeo.operators.grouping import codes_of, numbered
 from sparkgeo.operators.join import KEY
 from sparkgeo.operators.totals import GroupTotals, Measures
 
@@ -35,9 +36,7 @@ class AggregateRows:
 
     def __call__(self, search: Search, batches: Batches) -> Batches:
         copies = search.indexed_copies
-        chunks = (chunk for batch in batches for chunk in search.chunks(batch))
-        if search.repeated_indexed.any():
-            chunks = ((part, p.keep(~search.repeated_indexed[p.indexed])) for part, p in chunks)
+        chunks = distinct_chunks(search, batches)
         if self.by or self.raw:
             for part, pairs in chunks:
                 weights = search.query.overlaps and search.overlaps.columns(
@@ -50,14 +49,7 @@ class AggregateRows:
                 totals.add(pairs.indexed, pairs.probe, part)
             met = np.flatnonzero(totals.counts)
             yield assemble(self.schema, len(met), {KEY: copies.keys(met), **totals.result(met)})
-        if len(at_home := np.flatnonzero(copies.home)):
-            zones = search.rows.select(search.query.indexed.values).append_column(
-                KEY, copies.keys(np.arange(len(search.rows)))
-            )
-            for part in bounded_batches(zones.take(at_home)):
-                yield assemble(
-                    self.schema, len(part), dict(zip(part.schema.names, part.columns, strict=True))
-                )
+        yield from zone_rows(search, self.schema)
 
     def _by_chunk(
         self, batch: pa.RecordBatch, pairs: Pairs, copies: Copies, weights: dict[str, pa.Array]
@@ -78,4 +70,24 @@ class AggregateRows:
             columns |= totals.result(part)
             yield assemble(
                 self.schema, len(chosen), {KEY: copies.keys(pairs.indexed[chosen]), **columns}
+            )
+
+
+def distinct_chunks(search: Search, batches: Batches) -> Iterator[tuple[pa.RecordBatch, Pairs]]:
+    """Yield the matches, but of indexed rows that share a KEY, only the first one's."""
+    chunks = (chunk for batch in batches for chunk in search.chunks(batch))
+    if not search.repeated_indexed.any():
+        return chunks
+    return ((part, pairs.keep(~search.repeated_indexed[pairs.indexed])) for part, pairs in chunks)
+
+
+def zone_rows(search: Search, schema: pa.Schema) -> Batches:
+    copies = search.indexed_copies
+    if len(at_home := np.flatnonzero(copies.home)):
+        zones = search.rows.select(search.query.indexed.values).append_column(
+            KEY, copies.keys(np.arange(len(search.rows)))
+        )
+        for part in bounded_batches(zones.take(at_home)):
+            yield assemble(
+                schema, len(part), dict(zip(part.schema.names, part.columns, strict=True))
             )

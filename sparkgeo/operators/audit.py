@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkgeo.arrays import Flags
-from sparkgeo.batches import Batches
+from sparkgeo.batches import Batches, arc_runs
 from sparkgeo.geometry.buffers import floats, present
 from sparkgeo.geometry.crs import full_turn
 from sparkgeo.geometry.layer import Layer, Points, box_sides
+from sparkgeo.geometry.longitudes import trim_layer
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.grids.base import NO_CELL, Grid
 from sparkgeo.kernels.shapes import POINT
@@ -34,15 +35,22 @@ class AuditRows:
     sides: tuple[str, ...]
     cells: Mapping[str, Grid]
     crs: str | None = None
+    edges: int = 0
 
     def __call__(self, batches: Batches) -> Batches:
+        reader = GeometryReader("", self.layout, "skip", edges=self.edges)
         for batch in batches:
-            yield pa.RecordBatch.from_pylist([self._count(batch)], AUDIT_COUNTS)
+            counts = [
+                self._count(batch[run], reader) for run in arc_runs(reader, batch[self.geometry])
+            ]
+            yield pa.RecordBatch.from_pylist(counts, AUDIT_COUNTS)
 
-    def _count(self, batch: pa.RecordBatch) -> dict[str, int]:
+    def _count(self, batch: pa.RecordBatch, reader: GeometryReader) -> dict[str, int]:
         column = batch[self.geometry]
-        decoded = GeometryReader("", self.layout, "skip").decode(column)
-        true_sides = np.array(box_sides(decoded))
+        decoded = reader.decode(column)
+        true_sides = np.array(
+            box_sides(trim_layer(decoded) if self.edges and isinstance(decoded, Layer) else decoded)
+        )
         placed = ~np.isnan(true_sides[0])
         missing, stale = placed, np.zeros(len(batch), bool)
         if self.sides:

@@ -14,8 +14,8 @@ from sparkgeo.geometry.buffers import present
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.kernels.box_tree import curve_order, tree_over
 from sparkgeo.kernels.density import Cloud, link_cells, link_pairs, mark_cores, place_in_space
+from sparkgeo.matching.groups import numbered
 from sparkgeo.matching.pairs import Pairs
-from sparkgeo.operators.grouping import numbered
 
 X, Y = "x", "y"
 LEAST, CELL = ("least_x", "least_y"), ("cell_x", "cell_y", "cell_z")

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from sparkgeo.arrays import Flags
+from sparkgeo.batches import arc_runs
 from sparkgeo.errors import InputError
+from sparkgeo.geometry.arcs import around_arcs
 from sparkgeo.geometry.buffers import present
 from sparkgeo.geometry.crs import full_turn
 from sparkgeo.geometry.layer import Layer, Points, box_sides
@@ -38,9 +40,14 @@ class Derive:
         return pa.schema({self.box_name: BOX_TYPE} | {g.column: cell_type for g in self.grids})
 
     def __call__(self, column: pa.Array) -> list[pa.Array]:
-        decoded = self.reader.decode(column)
+        if len(runs := arc_runs(self.reader, column)) > 1:
+            parts = zip(*(self(column[run]) for run in runs), strict=True)
+            return [pa.concat_arrays(each) for each in parts]
+        sides = box_sides(decoded := self.reader.decode(column))
+        if self.reader.edges and isinstance(decoded, Layer):
+            sides = around_arcs(decoded, sides)
         nulls = pa.array(~present(column)) if column.null_count else None
-        box = pa.StructArray.from_arrays(box_sides(decoded), fields=list(BOX_TYPE), mask=nulls)
+        box = pa.StructArray.from_arrays(sides, fields=list(BOX_TYPE), mask=nulls)
         return [box, *self.cells(decoded, present(column))] if self.grids else [box]
 
     def cells(self, decoded: Points | Layer, has_value: Flags) -> list[pa.Array]:

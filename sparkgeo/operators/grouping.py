@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparkgeo.arrays import Integers
 from sparkgeo.batches import Batches, bounded_batches
 from sparkgeo.geometry.buffers import binary_parts, present
 from sparkgeo.kernels.pairs import mix_bytes
+from sparkgeo.matching.groups import numbered
 from sparkgeo.matching.indexing import IndexedRows
 from sparkgeo.matching.pairs import Pairs
 from sparkgeo.operators.totals import GroupTotals, Measures
 
-# If so many rows all differ, hashing the rest of a batch would hardly shorten it.
-_TRIAL_ROWS = 4096
 # Makes one value of each list, which may stand for it in a longer list.
 Combine = Callable[[pa.Array], pa.Array]
 
@@ -85,40 +82,6 @@ class TotalsByMatch:
         return bounded_batches(pa.record_batch(keys | totals.result(met)))
 
 
-def numbered(
-    keys: Sequence[pa.Array], rows: int, is_final: bool = False
-) -> tuple[Integers, Integers]:
-    """Return the number of each row's combination of values, and one row of each.
-
-    Unless `is_final`, equal rows may get different numbers.
-    """
-    starts: Integers = np.arange(rows)
-    if keys and rows > 1:
-        # A join repeats its streamed rows, which is cheaper to see than to hash.
-        changes = reduce(pc.or_, (pc.not_equal(key[1:], key[:-1]).fill_null(True) for key in keys))
-        if 2 * changes.true_count < rows:
-            starts = np.append(0, np.flatnonzero(changes.to_numpy(zero_copy_only=False)) + 1)
-            keys = [key.take(starts) for key in keys]
-    groups: Integers = np.arange(len(starts))
-    first = min(len(starts), _TRIAL_ROWS)
-    step = max(len(starts) // _TRIAL_ROWS, 1)
-    trial = [key.take(np.arange(first) * step) for key in keys]
-    if is_final or _codes(trial, first).max(initial=0) < _TRIAL_ROWS - 1:
-        groups = _codes(keys, len(starts))
-    members = np.empty(groups.max(initial=-1) + 1, np.int64)
-    members[groups] = starts
-    if len(starts) < rows:
-        groups = np.repeat(groups, np.diff(starts, append=rows))
-    return groups, members
-
-
-def _codes(keys: Sequence[pa.Array], rows: int) -> Integers:
-    groups = codes_of(keys[0]) if keys else np.zeros(rows, np.int64)
-    for key in keys[1:]:
-        groups = codes_of(pa.array(groups * rows + codes_of(key)))
-    return groups
-
-
 def key_hashes(keys: Sequence[pa.Array], rows: int) -> Integers:
     """Return a number for each row that is the same for equal keys, in any process."""
     mixed = np.zeros(rows, np.int64)
@@ -130,11 +93,3 @@ def key_hashes(keys: Sequence[pa.Array], rows: int) -> Integers:
             mix_bytes(*binary_parts(text.cast(pa.binary()).fill_null(b"")), mixed)
         mixed = (mixed ^ mixed >> 29) * -0x61C8864680B583EB
     return mixed
-
-
-def codes_of(values: pa.Array) -> Integers:
-    """Equal codes mean equal values. Nested values all differ here."""
-    if pa.types.is_nested(values.type) or pa.types.is_null(values.type):
-        return np.arange(len(values))
-    codes: Integers = values.dictionary_encode("encode").indices.to_numpy().astype(np.int64)
-    return codes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from sparkgeo.batches import Batches, assemble, bounded_slices, total_row_sizes
+from sparkgeo.batches import Batches, arc_runs, assemble, bounded_slices, total_row_sizes
 from sparkgeo.geometry.layer import Layer, shapely_to_wkb
 from sparkgeo.geometry.longitudes import trim_layer
 from sparkgeo.geometry.reprojection import move_layer
@@ -34,8 +34,9 @@ class Tessellate:
 
     def __call__(self, batches: Batches) -> Batches:
         reader, grid = self.columns.reader, self.grid
-        for batch in batches:
-            layer = trim_layer(Layer.of(reader.read(batch[self.columns.geometry])))
+        geometry = self.columns.geometry
+        for batch in (whole[run] for whole in batches for run in arc_runs(reader, whole[geometry])):
+            layer = trim_layer(Layer.of(reader.read(batch[geometry])))
             for rows, cover in covers(move_layer(layer, grid.crs, grid.plane), grid):
                 yield from self._rows(batch[rows], layer, rows.start, cover)
             reader.report(layer.invalid_rows)
@@ -43,8 +44,15 @@ class Tessellate:
     def _rows(self, batch: pa.RecordBatch, layer: Layer, start: int, cover: Cover) -> Batches:
         shapes = layer.to_shapely(start + np.arange(len(batch)))
         counts = np.bincount(cover.rows, minlength=len(batch))
+        reader = self.columns.reader
+        # Chips are planar, and so must be what they stand for.
+        whole = (
+            shapely_to_wkb(shapes)
+            if reader.edges
+            else reader.to_iso_wkb(batch[self.columns.geometry])
+        )
         originals = pa.StructArray.from_arrays(
-            [self.columns.reader.to_iso_wkb(batch[self.columns.geometry]), np.maximum(counts, 1)],
+            [whole, np.maximum(counts, 1)],
             fields=list(ORIGINAL_TYPE),
         )
         values = {name: batch[name] for name in self.columns.values}

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from sparkgeo.arrays import Integers
 from sparkgeo.batches import Batches, bounded_batches, one_batch, regroup
+from sparkgeo.matching.groups import numbered
 from sparkgeo.matching.pairs import Pairs
-from sparkgeo.operators.grouping import numbered
 
 TIME, ZONE, ENTERED, FIXES = "time", "zone", "entered", "fixes"
 # A task sorts so much at a time. Beyond it, sorted runs go to disk and are merged.

@@ -60,7 +60,7 @@ class Cluster:
     def _keys(self, batch: pa.RecordBatch) -> Integers:
         if self.geometry is None:
             return np.zeros(len(batch), np.int64)
-        return self.steps.curve.keys_of(self.reader.decode(batch[self.geometry]))
+        return self.steps.curve.keys_of(self.reader.vertices(batch[self.geometry]))
 
 
 def _up_to(limit: int, batches: Batches) -> list[pa.RecordBatch]:

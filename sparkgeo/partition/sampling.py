@@ -41,7 +41,7 @@ class SampleRows:
 
     def _describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         column, lanes = batch[self.columns.geometry], lane_values(batch, self.columns)
-        shapes = Layer.of(self.columns.reader.decode(column)).shapes
+        shapes = Layer.of(self.columns.reader.vertices(column)).shapes
         rows = shapes.kind != NOTHING
         centres = Points(*(shapes.box[rows, :2] / 2 + shapes.box[rows, 2:] / 2).T)
         x, y = wrap_points(centres, self.columns.reader.turn)

@@ -43,6 +43,7 @@ class Plan(Report):
     skipped: str | None = None
     # What prunes the search, beside place.
     condition: str | None = None
+    network: str | None = None
     # Where each side's rows are read, and what is pushed down to there.
     left: str | None = None
     right: str | None = None
@@ -58,6 +59,7 @@ class Plan(Report):
             "right": self.right,
             "partitions": self.partitions and f"{self.partitions}, over {self.routing}",
             "pruned by": self.condition,
+            "along": self.network,
             "mode": self.mode,
             "grid": self.grid,
             "stored cells": self.stored_cells and f"equi-join on {self.stored_cells}",

@@ -14,6 +14,7 @@ from sparkgeo.operators.totals import has_states
 from sparkgeo.plan.nodes import Node
 from sparkgeo.plan.options import JoinOptions
 from sparkgeo.plan.side import Side
+from sparkgeo.rasters.tiles import Raster
 
 
 class JoinCondition(NamedTuple):
@@ -99,3 +100,12 @@ class Aggregate(Node):
     join: SpatialJoin
     by: tuple[str, ...]
     measures: tuple[Measure, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ZonalStats(Node):
+    """Every right row of a join with a raster's windows, with `stats` or else with its classes."""
+
+    join: SpatialJoin
+    raster: Raster
+    stats: tuple[str, ...]

@@ -11,6 +11,7 @@ from sparkgeo.errors import InputError, require_choice
 from sparkgeo.geometry.metric import UNITS
 from sparkgeo.grids.choice import require_cell_size, require_resolution
 from sparkgeo.matching.predicates import PUBLIC_PREDICATES
+from sparkgeo.plan.network import Network
 from sparkgeo.schema.names import Names
 
 CHOICES = {
@@ -18,7 +19,7 @@ CHOICES = {
     "mode": ("auto", "exact", "hybrid", "approximate"),
     "grid": ("h3", "qr"),
     "strategy": ("auto", "broadcast", "partitioned"),
-    "unit": UNITS,
+    "unit": (*UNITS, "cost"),
     "invalid": ("repair", "error", "skip"),
 }
 MOST_PARTITIONS = 200_000
@@ -61,6 +62,7 @@ class JoinOptions:
     invalid: str = "repair"
     columns: Names | None = None
     prefix: str | None = None
+    network: Network | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "JoinOptions":
@@ -68,6 +70,15 @@ class JoinOptions:
         return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
 
     def __post_init__(self) -> None:
+        if self.network is not None:
+            if not isinstance(self.network, Network):
+                raise InputError("network= takes what sg.network returns.")
+            if self.predicate != "dwithin" or self.unit == "crs":
+                raise InputError(
+                    'network= goes with "dwithin" or sg.nearest, in a unit of length or "cost".'
+                )
+        elif self.unit == "cost":
+            raise InputError('unit="cost" is measured along a network. Pass network=.')
         for name, choices in CHOICES.items():
             if name not in ("grid", "unit") or getattr(self, name) is not None:
                 require_choice(name, getattr(self, name), choices)

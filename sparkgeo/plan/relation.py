@@ -111,4 +111,4 @@ class Relation(Unary):
         if box is None or not all(path[:1] in ours for path in box.paths):
             return Trusted(None, cells)
         paths = tuple((ours[path[:1]], *path[1:]) for path in box.paths)
-        return Trusted(Covering(paths, box.exact), cells)
+        return Trusted(Covering(paths, box.exact), cells, trusted.edges)

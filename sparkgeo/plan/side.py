@@ -39,7 +39,8 @@ class Side:
     @cached_property
     def trusted(self) -> Trusted:
         """The stored boxes and cells that are sure to be those of this geometry."""
-        return self.relation.trusted(self.geometry_column or self.columns.geometry, self.crs)
+        found = self.relation.trusted(self.geometry_column or self.columns.geometry, self.crs)
+        return found if found.edges == self.geo_type.edges or self.surely_points else Trusted()
 
     @property
     def needed(self) -> list[str]:

@@ -15,6 +15,7 @@ from sparkgeo.kernels.shapes import AREA, POINT, vertex_counts
 from sparkgeo.matching.cell_table import BORDER, CELL, MATCHES, settle_cells
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.indexing import index_rows
+from sparkgeo.matching.road_search import Routes
 from sparkgeo.plan.logical import SpatialJoin
 from sparkgeo.plan.physical import BroadcastJoin, StoredCells
 from sparkgeo.plan.side import Side
@@ -63,6 +64,13 @@ def plan_broadcast(
     probe, skipped = without_far_rows(probe, index.layer.boxes, join)
     why = f"the {indexed.name} side is the cheapest that fits in memory ({describe_sizes(sizes)})"
     shared = broadcast(spark, built, partial(query.rebuild, built.rows, kind))
+    if (network := join.options.network) and built.near:
+        is_filtered = bool(query.probe.keys or query.residual)
+        graph, backward = network.graph.open(), query.probe_is_left
+        routes = Routes.of(graph, built.near, query.probe, reader.label, backward, is_filtered)
+        query = replace(query, roads=(network.graph.open, broadcast(spark, routes).open))
+        how = "each row searches" if routes.targets.explores else "its nodes list the indexed rows"
+        plan = replace(plan, network=f"{network}; {how}")
     types = indexed.relation.types(indexed.columns.values)
     values = built.rows.select(list(types))
     inline = DriverRows.as_inline(values)

@@ -8,8 +8,8 @@ from pyspark.sql import types as T
 from sparkgeo.errors import InputError
 from sparkgeo.expr import binding
 from sparkgeo.expr.tree import Column, Expr, Literal, Opaque
-from sparkgeo.geometry.crs import crs_of_srid, describe, number_of, same_crs
-from sparkgeo.geometry.reader import GeometryReader
+from sparkgeo.geometry.crs import crs_of_srid, describe, same_crs
+from sparkgeo.geometry.reader import MIXED_EDGES, GeometryReader
 from sparkgeo.plan.nodes import Filter, SparkRows, descend, origin
 from sparkgeo.plan.relation import Relation
 from sparkgeo.planner.looks import computed_once, first_stored, first_values, values_seen
@@ -71,10 +71,15 @@ def with_crs(
     relation: Relation, name: str, geo_type: GeometryType, reader: GeometryReader
 ) -> tuple[Relation, GeometryType, GeometryReader]:
     """Where a geometry column has no CRS, take the SRID that its values may carry."""
+    reader = replace(reader, edges=geo_type.edges)
     if not isinstance(relation.column(name).type, T.BinaryType | T.StringType):
         return relation, geo_type, reader
     if (crs := _crs_beside_results(relation, name)) and same_crs(crs, geo_type.crs or crs):
-        return relation, replace(geo_type, crs=crs), replace(reader, srid=number_of(crs))
+        return (
+            relation,
+            replace(geo_type, crs=crs),
+            replace(reader, srid=replace(geo_type, crs=crs).srid),
+        )
     if geo_type.crs:
         return relation, geo_type, reader
     # A filter may pick just the rows that carry one.
@@ -86,7 +91,8 @@ def with_crs(
     if not is_repeatable(relation, [name]) and values_seen(relation, name) is None:
         relation = computed_once(relation, relation.names, Cost.HIGH)
     srid = reader.one_srid(first_values(relation, name))
-    return relation, replace(geo_type, crs=crs_of_srid(srid)), replace(reader, srid=srid)
+    geo_type = replace(geo_type, crs=crs_of_srid(srid)).with_edges_of(srid)
+    return relation, geo_type, replace(reader, srid=srid, edges=geo_type.edges)
 
 
 def _united(relation: Relation, name: str) -> Iterator[list[GeometryType]]:
@@ -123,6 +129,8 @@ def require_one_crs(relation: Relation, found: Located) -> None:
 
 
 def _require_same(name: str, ours: GeometryType, first: GeometryType, other: GeometryType) -> None:
+    if ours.edges == first.edges != other.edges and other.crs and not other.points:
+        raise InputError(f"a union in column {name!r} {MIXED_EDGES}")
     if other.crs and same_crs(ours.crs, first.crs) and not same_crs(first.crs, other.crs):
         raise InputError(
             f"column {name!r} comes from a union of rows in {describe(first.crs)} with rows in "

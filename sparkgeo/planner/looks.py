@@ -148,7 +148,7 @@ def tally(side: Side, count: Callable[[Layer], Integers]) -> Integers:
         return totals
 
     def by_task(batches: Batches) -> Batches:
-        counts = sum((count(Layer.of(reader.decode(batch[0]))) for batch in batches), zeros)
+        counts = sum((count(Layer.of(reader.vertices(batch[0]))) for batch in batches), zeros)
         yield pa.record_batch({"at": np.flatnonzero(counts), "count": counts[counts != 0]})
 
     zeros, output = totals.copy(), spark_schema(dict.fromkeys(("at", "count"), T.LongType()))

@@ -27,7 +27,10 @@ def group_boxes(side: Side, narrowed: ParquetScan | None = None) -> Floats | Non
     scan, geometry = side.stored_geometry or (None, None)
     scan = narrowed or scan
     boxes = scan.boxes(geometry) if isinstance(scan, ParquetScan) and geometry else None
-    if boxes is None:
+    # Another writer's boxes may hold only the vertices of an arc.
+    if boxes is None or (
+        side.geo_type.spherical and not (side.surely_points or side.trusted.covering)
+    ):
         return None
     return with_rounding(boxes if side.surely_points else reach_of(boxes, side.columns.reader.turn))
 
@@ -54,7 +57,7 @@ def without_far_rows(
     side: Side, find_boxes: Callable[[], Floats | None], join: SpatialJoin
 ) -> tuple[Side, str | None]:
     """Narrow a side to what may meet boxes that hold all of the other, and say what that skips."""
-    if join.keeps_unmatched(side) or join.options.mode == "approximate":
+    if join.keeps_unmatched(side) or join.options.mode == "approximate" or join.options.network:
         return side, None
     bounds, groups = covering(side, of_points=join.is_filter), group_boxes(side)
     boxes = None if bounds is None and groups is None else find_boxes()

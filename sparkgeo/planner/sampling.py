@@ -1,5 +1,6 @@
 """Sizing and sampling the sides of a join."""
 
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from sparkgeo.kernels.shapes import AREA
 from sparkgeo.partition.packing import Sample
 from sparkgeo.partition.sampling import ROW_OVERHEAD, SAMPLE, SampleRows
 from sparkgeo.plan.side import Side
-from sparkgeo.planner.looks import first_shapes, row_size
+from sparkgeo.planner.looks import first_geometries, first_shapes, row_size
 from sparkgeo.planner.sizes import Size
 from sparkgeo.spark.feeds import collect_arrow, map_batches
 from sparkgeo.spark.session import BROADCAST_LIMIT
@@ -58,6 +59,19 @@ def stored_size(side: Side) -> Size | None:
 
 def measure(side: Side, most_rows: int | None) -> Size:
     """Take the size from the files, or run a job over at most so many rows."""
+    size = _as_stored(side, most_rows)
+    if not side.geo_type.spherical or side.surely_points or not len(some := first_geometries(side)):
+        return size
+    added = int(size.rows * replace(side.columns.reader, invalid="skip").drawn_bytes(some).mean())
+    return replace(
+        size,
+        bytes=size.bytes + added,
+        geometry_bytes=size.geometry_bytes + added,
+        points=size.points and not added,
+    )
+
+
+def _as_stored(side: Side, most_rows: int | None) -> Size:
     if size := stored_size(side):
         return size
     relation, geometry = side.relation, [side.columns.geometry]

@@ -17,7 +17,7 @@ from sparkgeo.planner.chips import originals
 from sparkgeo.planner.crs import require_comparable
 from sparkgeo.planner.geometries import converted, require_one_crs, with_crs, with_readable
 from sparkgeo.planner.relations import relation_of
-from sparkgeo.schema.geometry_type import find_geometry, require_straight_edges
+from sparkgeo.schema.geometry_type import find_geometry, with_edges
 from sparkgeo.schema.names import Names, as_names
 from sparkgeo.schema.types import PLAIN_TYPES, portable_type
 from sparkgeo.spark.columns import require_frame
@@ -36,12 +36,12 @@ def side_of(
     df, grid = (df, None) if on or as_chips else originals(df)
     remedy = f"{name}_on= or sg.with_geometry" if name in ("left", "right") else "sg.with_geometry"
     found, geo_type = find_geometry(df.schema, on, owner, remedy)
-    require_straight_edges(geo_type, found[0].field.name)
     relation = relation_of(df, name[0])
     if crs is None:
         require_one_crs(relation, found[0])
     else:
         geo_type = replace(geo_type, crs=crs_text(crs, f"{name}_crs"))
+    geo_type = with_edges(geo_type, None, found[0].field.name)
     own = relation.names[found[0].position] if len(found) == 1 and not found[0].path else None
     shown = "/".join(each.field.name for each in found)
     reader = GeometryReader(f"the {name} column {shown!r}", geo_type.layout, invalid)

@@ -106,7 +106,7 @@ def _on_stored_grid(join: SpatialJoin) -> JoinOptions:
 def _has_a_point_index(join: SpatialJoin, side: Side) -> bool:
     """Return whether this side's index would be one of the two that hold only bare points."""
     other, near = join.other(side), join.condition.near
-    if side.columns.keys or side.columns.span:
+    if side.columns.keys or side.columns.span or join.options.network:
         return False
     if near and near.distance and not (near.k or join.overlaps):
         return join.condition.predicate == "dwithin" and side.surely_points and other.surely_points
@@ -138,7 +138,8 @@ def _choose(join: SpatialJoin) -> tuple[PhysicalJoin, Side]:
         )
 
     known: dict[str, Size] = {}
-    if join.options.strategy != "partitioned":
+    # Every task has the whole of a network, and no cell bounds what lies near along it.
+    if join.options.strategy != "partitioned" or join.options.network:
         name, fits, known = choose_indexed_side({name: candidate(name) for name in eligible})
         indexed = sides[name]
         rows = known[name].table if fits else None
@@ -152,6 +153,11 @@ def _choose(join: SpatialJoin) -> tuple[PhysicalJoin, Side]:
             if not probe.stored_geometry and (probe.columns.reader.turn or not probe.crs):
                 probe = ready(probe.name, Cost.HIGH)  # its first rows are to be checked
             return plan_broadcast(join, probe, indexed, rows, known), indexed
+        if join.options.network:
+            raise InputError(
+                f"network= needs a side to index under {candidate(name).limit >> 20} MB "
+                f"({describe_sizes(known)}). Select fewer rows or columns."
+            )
         if join.options.strategy == "broadcast":
             raise InputError(
                 f'strategy="broadcast" needs a side under {candidate(name).limit >> 20} MB '

@@ -7,8 +7,18 @@ from typing import Any, NamedTuple
 
 from pyspark.sql import types as T
 
-from sparkgeo.errors import InputError, MissingColumnError
-from sparkgeo.geometry.crs import LON_LAT, crs_of_srid
+from sparkgeo.errors import InputError, MissingColumnError, require_choice
+from sparkgeo.geometry.crs import (
+    FIRST_PRIVATE_SRID,
+    LON_LAT,
+    ORIENTED,
+    SPHERICAL,
+    crs_of_srid,
+    describe,
+    edges_of,
+    full_turn,
+    number_of,
+)
 from sparkgeo.geometry.encodings import GEOARROW_DEPTHS
 from sparkgeo.schema.names import Names, as_names, position_of
 
@@ -22,7 +32,8 @@ class GeometryType:
     """`active` is the column that joins use by default. `points` is a hint for the planner.
 
     `chips` names the grid that clipped this column, as in "h3_9". A function's result is
-    `computed`.
+    `computed`. The rings of an `oriented` spherical column have their inside on the left. `curve`
+    names edges that follow the ellipsoid, as Parquet's "karney" does.
     """
 
     crs: str | None = None
@@ -32,6 +43,23 @@ class GeometryType:
     spherical: bool | None = None
     chips: str | None = None
     computed: bool | None = None
+    oriented: bool | None = None
+    curve: str | None = None
+
+    @property
+    def edges(self) -> int:
+        return SPHERICAL | ORIENTED * bool(self.oriented) if self.spherical else 0
+
+    @property
+    def srid(self) -> int:
+        """The number under which a function's result carries this CRS and these edges."""
+        if self.edges and number_of(self.crs) >= FIRST_PRIVATE_SRID:
+            raise InputError("functions take spherical edges only in a CRS with an EPSG code.")
+        return number_of(self.crs or LON_LAT) + self.edges if self.edges else number_of(self.crs)
+
+    def with_edges_of(self, srid: int) -> "GeometryType":
+        edges = int(edges_of(srid))
+        return replace(self, spherical=bool(edges) or None, oriented=bool(edges & ORIENTED) or None)
 
     @classmethod
     def of(cls, field: T.StructField) -> "GeometryType | None":
@@ -49,12 +77,25 @@ def demoted(field: T.StructField) -> T.StructField:
     return replace(geo_type, active=False, computed=None).on(field) if geo_type else field
 
 
-def require_straight_edges(geo_type: GeometryType, name: str) -> None:
-    if geo_type.spherical and not geo_type.points:
-        raise InputError(
-            f"column {name!r} is declared to have spherical edges, and sparkgeo's edges are "
-            'straight. To treat them as straight all the same, pass edges="planar" to sg.read.'
+def with_edges(geo_type: GeometryType, edges: str | None, name: str) -> GeometryType:
+    """Return a column's type with the edges that the user states, once they are known to fit."""
+    if edges is not None:
+        require_choice("edges", edges, ("planar", "spherical"))
+        spherical = edges == "spherical" or None
+        geo_type = replace(
+            geo_type, spherical=spherical, oriented=spherical and geo_type.oriented, curve=None
         )
+    if geo_type.curve and not geo_type.points:
+        raise InputError(
+            f"column {name!r} has {geo_type.curve!r} edges, which follow the ellipsoid. "
+            'Pass edges="spherical" to sg.read to take them as great circles, which are close.'
+        )
+    if geo_type.spherical and full_turn(geo_type.crs or LON_LAT) != 360:
+        raise InputError(
+            f"spherical edges need lon/lat in degrees, and column {name!r} is in "
+            f'{describe(geo_type.crs)}. Use edges="planar".'
+        )
+    return replace(geo_type, crs=geo_type.crs or LON_LAT) if geo_type.spherical else geo_type
 
 
 class Located(NamedTuple):
@@ -166,7 +207,8 @@ def describe_column(field: T.StructField) -> GeometryType:
     if geo_type := GeometryType.of(field):
         return geo_type
     if is_spark_geometry(kind):
-        return GeometryType(crs_of_srid(kind.srid))
+        spherical = type(kind).__name__ == "GeographyType" or None
+        return GeometryType(crs_of_srid(kind.srid), spherical=spherical)
     if wkb_field(kind):
         return GeometryType(crs_of_srid(int(field.metadata.get("wkid", 0))))
     return GeometryType(points=True if list_depth(kind) == 0 else None)
@@ -178,7 +220,7 @@ def _can_hold(kind: T.DataType) -> bool:
 
 
 def is_spark_geometry(kind: T.DataType) -> bool:
-    return type(kind).__name__ == "GeometryType"
+    return type(kind).__name__ in ("GeometryType", "GeographyType")
 
 
 def wkb_field(kind: T.DataType) -> str | None:

@@ -27,7 +27,6 @@ from sparkgeo.geometry.crs import LON_LAT
 from sparkgeo.geometry.reprojection import move_wkb
 from sparkgeo.geometry.wkb_types import HAS_M, types_in
 from sparkgeo.schema.derived import without_derived
-from sparkgeo.schema.geometry_type import require_straight_edges
 from sparkgeo.schema.names import free_name
 from sparkgeo.schema.types import arrow_schema
 from sparkgeo.sinks.storable import Storable
@@ -86,7 +85,11 @@ def check_single_file(path: str, mode: str) -> Location:
 def write_single_file(rows: Storable, path: str, mode: str) -> int:
     target, suffix = check_single_file(path, mode), _suffix(path)
     for name, geo_type in rows.geo_types.items():
-        require_straight_edges(geo_type, name)
+        if geo_type.spherical and not geo_type.points:
+            raise InputError(
+                f"column {name!r} has spherical edges, and a {suffix} file cannot say so. Write "
+                "GeoParquet, or draw the arcs as straight edges with ST_TessellateGeom."
+            )
     if suffix in _GEOJSON and rows.primary and rows.crs is None:
         raise InputError(
             "GeoJSON is always lon/lat, and this geometry's CRS is unknown. State it with crs= "

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow.parquet as pq
 
 from sparkgeo.errors import InputError, TableChangedError, blaming_the_store, require_choice
-from sparkgeo.geometry.crs import describe, same_crs
+from sparkgeo.geometry.crs import ORIENTED, SPHERICAL, describe, same_crs
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.sinks.commit import table_files
 from sparkgeo.sinks.part_files import EMPTY_PART
@@ -19,6 +19,8 @@ from sparkgeo.sources.managed import refuse_managed_tables
 from sparkgeo.sources.table_format import TableFormat
 
 WRITE_MODES = ("error", "append", "overwrite", "overwrite_partitions")
+
+_EDGES = {0: "planar", SPHERICAL: "spherical", SPHERICAL | ORIENTED: "spherical and oriented"}
 
 
 def already_exists(label: str) -> InputError:
@@ -68,7 +70,7 @@ class Layout:
                 (n for n, m in each.geo_types.items() if m.active), ""
             ),
             "encoding": lambda each: {n: each.geo_types[n].layout or "WKB" for n in shared},
-            "kind of edge": lambda each: {n: bool(each.geo_types[n].spherical) for n in shared},
+            "kind of edge": lambda each: {n: _EDGES[each.geo_types[n].edges] for n in shared},
         }
         if self.is_empty:
             # These follow from the rows' geometry types, which the first rows settle.

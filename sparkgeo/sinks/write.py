@@ -138,7 +138,7 @@ class TableWrite:
             self._make_room(grids)
             if existing and sorted(existing.format.cells) == sorted(g.column for g in grids):
                 grids = tuple(existing.format.grids(rows.crs).values())
-            reader = GeometryReader(self._reader.label)
+            reader = GeometryReader(self._reader.label, edges=self._reader.edges)
             # Another engine's table has no box.
             if not existing or existing.format.box or grids:
                 box = existing and existing.format.box

@@ -40,6 +40,8 @@ class Trusted:
 
     covering: Covering | None = None
     cells: Mapping[str, Grid] = field(default_factory=dict)
+    # The kind of edge that the box is known to cover.
+    edges: int = 0
 
     @property
     def columns(self) -> list[str]:

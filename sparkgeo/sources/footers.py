@@ -116,7 +116,9 @@ class Agreed:
             coverings = {}
         trusted = {
             name: Trusted(
-                Covering(paths, bool(stored)), stored.grids(geo_types[name].crs) if stored else {}
+                Covering(paths, bool(stored)),
+                stored.grids(geo_types[name].crs) if stored else {},
+                geo_types[name].edges if stored else 0,
             )
             for name, paths in coverings.items()
         }
@@ -168,7 +170,13 @@ def _agreed_geo_types(footers: Footers) -> dict[str, GeometryType]:
                 )
             if rows:
                 points = a.points if a.points == b.points else None
-                geo_types[name] = replace(a, points=points, spherical=a.spherical or b.spherical)
+                if (a.edges, a.curve) != (b.edges, b.curve) and not (a.points or b.points):
+                    raise InputError(
+                        f"the files disagree on the kind of edge in column {name!r}: {first_path} "
+                        f"and {path}. Read them separately."
+                    )
+                shaped = b if a.points and not b.points else a
+                geo_types[name] = replace(shaped, points=points, active=a.active)
         seen |= own
     return geo_types
 

@@ -70,14 +70,17 @@ def _geoparquet_types(text: bytes) -> dict[str, GeometryType]:
             if types and types != ["Unknown"]
             else None
         )
-        spherical = column.get("edges", "planar") != "planar" or None
         crs, layout = column.get("crs", LON_LAT), column["encoding"].lower()
         geo_type = GeometryType(
             crs and crs_text(crs), layout if layout in GEOARROW_DEPTHS else None, points=points
         )
-        geo_types[name] = replace(
-            geo_type, active=name == geo["primary_column"], spherical=spherical
-        )
+        geo_type = replace(geo_type, active=name == geo["primary_column"])
+        if (edges := column.get("edges", "planar")) != "planar":
+            oriented = column.get("orientation") == "counterclockwise" or None
+            geo_type = replace(
+                geo_type, oriented=oriented, **_curved(column.get("algorithm", edges))
+            )
+        geo_types[name] = geo_type
     return geo_types
 
 
@@ -88,7 +91,11 @@ def _native_edges(footer: pq.FileMetaData, name: str, about: dict[str, str]) -> 
     statistics = [chunk.geo_statistics for [chunk] in leaf_chunks(footer, [name]) or []]
     listed = [each and each.geospatial_types for each in statistics]
     points = all(kinds and all(kind % 1000 == 1 for kind in kinds) for kinds in listed)
-    return {"spherical": True, "points": points or None}
+    return {"points": points or None, **_curved(about.get("algorithm", "spherical"))}
+
+
+def _curved(algorithm: str) -> dict[str, Any]:
+    return {"spherical": True, "curve": None if algorithm.lower() == "spherical" else algorithm}
 
 
 def _native_type(about: dict[str, str], metadata: dict[bytes, bytes]) -> GeometryType:
@@ -126,7 +133,8 @@ def geo_json(
             "encoding": geo_type.layout or "WKB",
             "geometry_types": geoparquet_names((types or {}).get(name, ())),
             "crs": geo_type.crs and parse(geo_type.crs).to_json_dict(),
-            **({"edges": "spherical"} if geo_type.spherical else {}),
+            **({"edges": geo_type.curve or "spherical"} if geo_type.spherical else {}),
+            **({"orientation": "counterclockwise"} if geo_type.oriented else {}),
         }
         for name, geo_type in geo_types.items()
     }

@@ -12,6 +12,8 @@ from sparkgeo.spatial_sql.syntax import Node, function_of, is_call
 from sparkgeo.sql_text.splicing import text_of
 
 _UNSTABLE = {"rand", "randn", "random", "uuid", "monotonically_increasing_id", "uniform", "randstr"}
+# No distance on WGS84 exceeds that on the sphere by so much.
+_SPHERE_SLACK = 1.005
 _LINKS = ("arrays_overlap", "array_contains")
 _NAMES_A_CELL = re.compile(r"(cell(s|id)?|qr)(?![a-z])|(?<![a-z])h3")
 
@@ -40,6 +42,10 @@ class Spatial:
         if isinstance(condition, exp.LT | exp.LTE | exp.GT | exp.GTE):
             sides = condition.this, condition.expression
             call, limit = sides if isinstance(condition, exp.LT | exp.LTE) else sides[::-1]
+            if is_call(call, "ST_DistanceSphere") and len(call.expressions) == 2:
+                reach = exp.Mul(this=exp.paren(limit), expression=exp.convert(_SPHERE_SLACK))
+                a, b = call.expressions
+                return cls(condition, "dwithin", a, b, reach, exp.true(), False, True)
             if is_call(call, "ST_Distance", "ST_DistanceSpheroid") and len(call.expressions) == 2:
                 a, b = call.expressions
                 in_metres = exp.Boolean(this=is_call(call, "ST_DistanceSpheroid"))

@@ -10,6 +10,7 @@ from sqlglot import exp
 
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.crs import describe, number_of, same_crs
+from sparkgeo.geometry.reader import MIXED_EDGES
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.spatial_sql.crs_inference import Inference, calling, stored, storing
 from sparkgeo.spatial_sql.crs_names import UNTOLD, Columns, find
@@ -52,7 +53,11 @@ def _settled(inference: Inference, statement: Any) -> Columns:
     elif query is not statement:
         # SQL cannot give a new table's column its metadata, so the values carry the CRS.
         lost = {at: t for at, t in single.items() if t.crs and not (t.labelled or t.has_srid)}
-        stamps = {at: calling("ST_SetSRID", number_of(t.crs)) for at, t in lost.items() if t.is_wkb}
+        stamps = {
+            at: calling("ST_SetSRID", number_of(t.crs) + t.edges)
+            for at, t in lost.items()
+            if t.is_wkb
+        }
         inference.convert(query, stamps)
     elif inference.runner.has_arrow:
         # Later functions see the result's metadata, so its values can be the WKB that tables hold.
@@ -80,6 +85,8 @@ def _fit_to_table(inference: Inference, insert: Any, columns: Columns) -> None:
     for at, (name, (_, given)) in enumerate(zip(names, columns, strict=False)):
         if not ((target := find(targets, name)) and target.crs):
             continue
+        if given.crs and given.edges != target.edges:
+            raise InputError(f"INSERT into column {name!r} {MIXED_EDGES}")
         is_same = same_crs(given.crs, target.crs)
         if target.is_wkb and not (is_same and given.is_wkb and not given.computed):
             wraps[at] = storing(given, target.crs, moves=True)

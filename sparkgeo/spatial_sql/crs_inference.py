@@ -13,17 +13,22 @@ from sqlglot import exp
 
 from sparkgeo.errors import InputError
 from sparkgeo.functions.carriers import CARRIERS
+from sparkgeo.functions.h3_forms import with_text_cells
 from sparkgeo.functions.table import Function
 from sparkgeo.geometry.crs import (
     LON_LAT,
+    ORIENTED,
+    SPHERICAL,
     crs_of_srid,
     crs_text,
     describe,
+    edges_of,
     is_geographic,
     number_of,
     same_crs,
 )
-from sparkgeo.schema.geometry_type import GeometryType, are_lon_lat, require_straight_edges
+from sparkgeo.geometry.reader import MIXED_EDGES
+from sparkgeo.schema.geometry_type import GeometryType, are_lon_lat
 from sparkgeo.spatial_sql.crs_names import OTHER, UNTOLD, Columns, Names, Typed, name_of
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.syntax import function_of, is_call
@@ -42,13 +47,17 @@ def calling(name: str, *constants: Any) -> Wrap:
 
 def storing(given: Typed, crs: str | None, moves: bool = False) -> Wrap:
     """Return what turns values of this type into the WKB of a column in `crs`."""
-    store = calling("sparkgeo_stored", number_of(crs), moves)
+    store = calling("sparkgeo_stored", number_of(crs) + given.edges, moves)
     own = given.crs or (LON_LAT if given.seems_lon_lat and moves else None)
-    return (lambda node: store(calling("ST_SetSRID", number_of(own))(node))) if own else store
+    return (
+        (lambda node: store(calling("ST_SetSRID", number_of(own) + given.edges)(node)))
+        if own
+        else store
+    )
 
 
 def stored(typed: Typed) -> Typed:
-    return Typed(GeometryType(typed.crs, active=False))
+    return Typed(GeometryType(typed.crs, active=False).with_edges_of(typed.edges))
 
 
 class Inference(Names):
@@ -104,6 +113,8 @@ class Inference(Names):
             return self._one_of(list(filter(None, results)), "CASE")
         if isinstance(node, exp.Literal) and (found := _EWKT.match(node.name)):
             return _computed(_crs_or_none(int(found[1])))
+        if isinstance(self._constant(node), str):
+            return Typed(is_text=True)
         name, arguments = name_of(node), list(node.iter_expressions())
         if name in ("struct", "named_struct"):
             values = arguments if name == "struct" else arguments[1::2]
@@ -232,8 +243,6 @@ class Inference(Names):
         known = next((typed.crs for typed in types if typed.crs), None)
         for (parameter, node), typed in zip(nodes, types, strict=True):
             crs = typed.crs
-            if typed.geo_type:
-                require_straight_edges(typed.geo_type, node.output_name or "geometry")
             if typed.seems_lon_lat and (
                 (known and not is_geographic(known))
                 or (
@@ -242,23 +251,36 @@ class Inference(Names):
                 )
             ):
                 crs = LON_LAT
-            elif is_call(call, "ST_SetSRID") or self._is_seen(node, typed):
+            elif (is_call(call, "ST_SetSRID") and not typed.edges) or self._is_seen(node, typed):
                 continue
             if crs:
                 name = "ST_SetSRID" if parameter.kind == "geometry" else "sparkgeo_stated"
-                self.wrap(node, calling(name, number_of(crs)), _computed(crs))
+                self.wrap(
+                    node, calling(name, number_of(crs) + typed.edges), _computed(crs, typed.edges)
+                )
         constants = {p.name: self._constant(node) for p, node in given if not p.is_geometry}
-        if is_call(call, "ST_Transform"):
+        if function.gives_cells and self.type_of(call.expressions[0]).is_text:
+            return self._with_text_cells(function, call)
+        if is_call(call, "ST_Transform", "ST_SetCRS"):
             known = _crs_or_none(constants.get("target", constants["crs"]))
         elif "srid" in constants and (constants["srid"] != 0 or is_call(call, "ST_SetSRID")):
             known = _crs_or_none(constants["srid"])
-        result = _computed(crs_of_srid(function.srid) or known)
+        result = _computed(crs_of_srid(function.srid) or known, _edges(function, types))
+        if edges_of(function.srid) and known:
+            result = _computed(known, result.edges)
         if is_call(call, "ST_Point", "ST_MakePoint") and "srid" not in constants:
             x, y = call.expressions[:2]
             is_named = isinstance(x, exp.Column) and isinstance(y, exp.Column)
             result = replace(result, seems_lon_lat=is_named and are_lon_lat(x.name, y.name))
         elif types and not result.crs and not {"srid", "crs"} & constants.keys():
             result = replace(result, seems_lon_lat=all(typed.seems_lon_lat for typed in types))
+        if function.result in ("string", "array<string>"):
+            return Typed(depth=function.result.count("array"), is_text=True)
+        if function.result.startswith("struct"):
+            fields = re.findall(r"(\w+): (\w+)", function.result)
+            return Typed(
+                fields=tuple((n, result if kind == "geometry" else OTHER) for n, kind in fields)
+            )
         if "chip" in function.result:
             chip = Typed(GeometryType(known, active=False))
             return Typed(fields=(("cellid", OTHER), ("core", OTHER), ("chip", chip)), depth=1)
@@ -267,6 +289,18 @@ class Inference(Names):
             if "geometry" in function.result
             else OTHER
         )
+
+    def _with_text_cells(self, function: Function, call: Any) -> Typed:
+        def spelled(name: str, *arguments: Any) -> Any:
+            node = exp.Anonymous(this=name, expressions=list(arguments))
+            self._types[id(node)] = node, OTHER
+            return node
+
+        typed = Typed(depth=function.result.count("array"), is_text="struct" not in function.result)
+        self.wrap(
+            call, lambda node: with_text_cells(spelled, function, list(node.expressions)), typed
+        )
+        return typed
 
     def _is_seen(self, node: Any, typed: Typed) -> bool:
         """Return whether a function learns this argument's CRS without being told."""
@@ -279,8 +313,17 @@ class Inference(Names):
         )
 
 
-def _computed(crs: str | None) -> Typed:
-    return Typed(GeometryType(crs, active=False, computed=True), has_srid=True)
+def _computed(crs: str | None, edges: int = 0) -> Typed:
+    return Typed(GeometryType(crs, active=False, computed=True).with_edges_of(edges), has_srid=True)
+
+
+def _edges(function: Function, given: list[Typed]) -> int:
+    """Return the kind of edge that a function's result has."""
+    edges = [typed.edges for typed in given]
+    if function.on_sphere == "geography":
+        return (SPHERICAL | ORIENTED) * all(edges)
+    keeps = function.on_sphere == "vertices" and function.name != "ST_ToGeometry"
+    return int(edges_of(function.srid)) | max(edges, default=0) * keeps
 
 
 def _crs_or_none(given: Any) -> str | None:
@@ -327,11 +370,14 @@ def _common(types: list[Typed], place: str, where: str = "") -> Typed:
                 f"{place} would mix {describe(systems[0])} and {describe(other)}{where}. "
                 "Bring them into one CRS with ST_Transform."
             )
+    if len({typed.edges for typed in known}) > 1:
+        raise InputError(f"{place}{where} {MIXED_EDGES}")
     if structs := [typed.fields for typed in types if typed.fields]:
         fields = tuple(
             (alike[0][0], _common([typed for _, typed in alike], place, where).nested())
             for alike in zip(*structs, strict=False)
         )
         return Typed(fields=fields, depth=types[0].depth)
-    common = next(iter(known or [typed for typed in types if typed.geo_type]), OTHER)
+    plain = types[0] if types and all(typed.is_text for typed in types) else OTHER
+    common = next(iter(known or [typed for typed in types if typed.geo_type]), plain)
     return replace(common, seems_lon_lat=bool(types) and all(t.seems_lon_lat for t in types))

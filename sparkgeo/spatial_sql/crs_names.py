@@ -29,10 +29,15 @@ class Typed:
     has_srid: bool = False
     labelled: bool = False
     seems_lon_lat: bool = False
+    is_text: bool = False
 
     @property
     def crs(self) -> str | None:
         return self.geo_type.crs if self.geo_type else None
+
+    @property
+    def edges(self) -> int:
+        return self.geo_type.edges if self.geo_type else 0
 
     @property
     def computed(self) -> bool:
@@ -68,7 +73,7 @@ def _of_field(field: T.StructField) -> Typed:
         kind, depth = kind.elementType, depth + 1
     if isinstance(kind, T.StructType):
         return Typed(fields=tuple(columns_in(kind)), depth=depth)
-    return OTHER
+    return Typed(depth=depth, is_text=True) if isinstance(kind, T.StringType) else OTHER
 
 
 def name_of(call: Any) -> str:

@@ -1,5 +1,6 @@
 """`sg.sql`: one statement, planned from its innermost SELECT outward."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from sqlglot import exp
 
 from sparkgeo.errors import InputError, first_line
 from sparkgeo.functions.calls import as_constant
+from sparkgeo.functions.table import no_such_function
 from sparkgeo.spark.query_log import without_query_log
 from sparkgeo.spark.session import is_connect
 from sparkgeo.spatial_sql.crs import needs_settling, settle_crs, with_types
@@ -30,6 +32,8 @@ from sparkgeo.spatial_sql.syntax import (
 from sparkgeo.spatial_sql.tables import hold_if_unstable
 from sparkgeo.sql_text.parser import parse
 from sparkgeo.sql_text.splicing import text_of
+
+_UNKNOWN_OF_OURS = re.compile(r"(?i)\[UNRESOLVED_ROUTINE\][^`]*`((?:st|h3)_\w+)`")
 
 
 def sql(
@@ -61,6 +65,8 @@ def _run(runner: Runner, query: str) -> DataFrame:
         types = settle_crs(runner, statement)
         return with_types(runner.run(_plan(runner, statement)), types)
     except (AnalysisException, ParseException) as error:
+        if unknown := _UNKNOWN_OF_OURS.match(first_line(error)):
+            raise InputError(no_such_function(unknown[1])) from None
         raise InputError(f"Spark refused the query: {first_line(error)}") from None
     finally:
         # CACHE TABLE, or any plan over Spark Connect, looks its tables up again later.

@@ -14,7 +14,7 @@ from sparkgeo.api.results import narrowed
 from sparkgeo.errors import InputError
 from sparkgeo.functions.relations import require_plausible
 from sparkgeo.functions.values import Geometries
-from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, is_geographic, same_crs
+from sparkgeo.geometry.crs import LON_LAT, crs_of_srid, describe, edges_of, is_geographic, same_crs
 from sparkgeo.geometry.metric import is_off_globe
 from sparkgeo.kernels.shapes import extent
 from sparkgeo.plan.side import Side
@@ -90,6 +90,8 @@ class Steps:
     ) -> tuple[DataFrame, dict[str, Any]]:
         """Return a frame that has this geometry, and the options that name it."""
         options: dict[str, Any] = {}
+        if found := self._geography(frame, value):
+            return found[0], {f"{side}_on": found[1]}
         value, stated = _without_srid(value)
         own = (name := column_name(value)) and GeometryType.of(frame.schema[_spelled(frame, name)])
         if stated and not (own and same_crs(own.crs, stated)):
@@ -101,15 +103,31 @@ class Steps:
         frame, name = self.adding(frame, value)
         return frame, options | {f"{side}_on": name}
 
+    def _geography(self, frame: DataFrame, value: Any) -> tuple[DataFrame, str] | None:
+        """Declare the columns that a call makes a geography of, in place of calling it."""
+        if not is_call(value := without_parsing(value), "ST_GeogFromWKB", "ST_GeogPoint"):
+            return None
+        names = [column_name(without_parsing(each)) or "" for each in value.expressions]
+        if not all(names) or GeometryType.of(frame.schema[_spelled(frame, names[0])]):
+            return None
+        if len(names) == 2 and not is_call(value, "ST_GeogPoint"):
+            return None
+        name, active = (
+            self.fresh_name(),
+            {f.name: f.metadata for f in frame.schema if GeometryType.of(f)},
+        )
+        frame = api.with_geometry(frame, names, name=name, crs=LON_LAT, edges="spherical")
+        return _with_metadata(frame, active), name
+
     def _distance(
-        self, frame: DataFrame, spatial: Spatial, is_constant: bool
+        self, frame: DataFrame, spatial: Spatial, is_constant: bool, on_sphere: bool
     ) -> tuple[DataFrame, dict[str, Any]]:
         if spatial.predicate not in ("dwithin", "nearest") or spatial.amount is None:
             return frame, {}
         in_metres = self.constant(spatial.in_metres) if spatial.in_metres else False
         if not isinstance(in_metres, bool):
             raise InputError("the last argument of ST_DWithin or ST_KNN is true or false.")
-        unit = "m" if in_metres else "crs"
+        unit = "m" if in_metres or on_sphere else "crs"
         if spatial.predicate == "nearest":
             return frame, {"k": self.constant(spatial.amount), "unit": unit}
         if is_constant and (distance := self.constant(spatial.amount)) is not None:
@@ -127,13 +145,15 @@ class Steps:
         if window is None:
             return frame.where("false")
         frame, options = self._geometry(frame, spatial.a, "left")
-        frame, distance = self._distance(frame, spatial, True)
         window = Geometries.read(_as_array(window))
+        edges = int(edges_of(window.srids[0]))
+        on_sphere = bool(edges) or _measures_on_sphere(spatial, frame, "left", options)
+        frame, distance = self._distance(frame, spatial, True, on_sphere)
         relabelled = _relabelled(frame, "left", options)
         crs = self._settle_crs(frame, "left", options, distance)
         result = api.filter(
             frame,
-            window.iso_wkb()[0].as_py(),
+            (window.to_arrow() if edges else window.iso_wkb())[0].as_py(),
             spatial.predicate,
             crs=crs and (stated or crs_of_srid(int(window.srids[0]))),
             **options | distance,
@@ -176,8 +196,12 @@ class Steps:
             for each in zip(frames, (spatial.a, spatial.b), ("left", "right"), strict=True)
         )
         sides, options = [left, right], ours | theirs
+        on_sphere = any(
+            _measures_on_sphere(spatial, *each, options)
+            for each in ((left, "left"), (right, "right"))
+        )
         sides[amount_side or 0], distance = self._distance(
-            sides[amount_side or 0], spatial, amount_side is None
+            sides[amount_side or 0], spatial, amount_side is None, on_sphere
         )
         if links:
             condition = all_of(links).copy()
@@ -241,7 +265,8 @@ def _without_srid(value: Any) -> tuple[Any, str | None]:
     """Return a geometry without the ST_SetSRID around it, and the CRS that that states."""
     value = without_parsing(value)
     if is_call(value, "ST_SetSRID") and len(value.expressions) == 2:
-        if (srid := value.expressions[1]).is_int and (crs := crs_of_srid(srid.to_py())):
+        srid = value.expressions[1]
+        if srid.is_int and not edges_of(srid.to_py()) and (crs := crs_of_srid(srid.to_py())):
             return without_parsing(value.expressions[0]), crs
     return value, None
 
@@ -271,6 +296,12 @@ def _as_array(value: Any) -> pa.Array:
 
 def _side(frame: DataFrame, side: str, options: dict[str, Any]) -> Side:
     return side_of(frame, side, options[f"{side}_on"], options.get(f"{side}_crs"))
+
+
+def _measures_on_sphere(
+    spatial: Spatial, frame: DataFrame, side: str, options: dict[str, Any]
+) -> bool:
+    return spatial.amount is not None and bool(_side(frame, side, options).geo_type.spherical)
 
 
 def _assume_one_crs(

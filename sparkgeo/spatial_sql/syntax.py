@@ -11,7 +11,7 @@ from sparkgeo.sql_text.splicing import text_of
 
 Node = exp.Expression
 
-MENTIONS_OURS = re.compile(r"\b(st[_.]|h3_)\w+`?\s*\(", re.IGNORECASE)
+MENTIONS_OURS = re.compile(r"\b(st[_.]\w+|h3_\w+|geometrytype)`?\s*\(", re.IGNORECASE)
 
 
 def function_of(node: Any) -> Function | None:

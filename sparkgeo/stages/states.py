@@ -45,7 +45,8 @@ def total_sql(column: str, kind: T.DataType, function: str, is_merged: bool = Fa
     if function in ("min", "max"):
         return f"cast({extreme} as {kind.simpleString()})"
     if function == "stddev":
-        return _stddev(*(state_name(column, state) for state in ("n", "mean", "squares")))
+        n, mean, squares = (state_name(column, state) for state in ("n", "mean", "squares"))
+        return stddev_sql(n, mean, squares)
     if isinstance(kind, T.DecimalType):
         digits, scale = kind.precision, kind.scale
         if function == "sum":
@@ -67,10 +68,10 @@ def _scaled(digits: str, precision: int, scale: int) -> str:
     return f"cast({value} as decimal({precision}, {scale}))"
 
 
-def _stddev(n: str, mean: str, squares: str) -> str:
+def stddev_sql(n: str, mean: str, squares: str, lost: int = 1) -> str:
     """Squares about each task's mean, plus the spread of those means about the overall one."""
     parts = f"collect_list(if({n} > 0, named_struct('n', {n}, 'mean', {mean}), null))"
     offsets = f"aggregate({parts}, 0D, (s, p) -> s + p.n * (p.mean - min({mean})))"
     spread = f"aggregate({parts}, 0D, (s, p) -> s + p.n * pow(p.mean - overall, 2))"
     between = f"transform(array(min({mean}) + {offsets} / sum({n})), overall -> {spread})[0]"
-    return f"sqrt((sum({squares}) + {between}) / nullif(sum({n}) - 1, 0))"
+    return f"sqrt((sum({squares}) + {between}) / nullif(sum({n}) - {lost}, 0))"

@@ -21,18 +21,29 @@ def aggregated_rows(node: Aggregate, join: PhysicalJoin) -> DataFrame:
     """Return every indexed row with its totals, under positional names."""
     by, measures = list(node.by), node.measures
     in_jvm = isinstance(join, BroadcastJoin) and join.stored_cells is not None
-    merges = {COUNT: f"coalesce(sum({COUNT}), 0)"}
-    merges |= {measure.positional_name: _merge_sql(measure, in_jvm) for measure in measures}
-    totals = [F.expr(f"{sql} as {name}") for name, sql in merges.items()]
+    merges = {measure.positional_name: _merge_sql(measure, in_jvm) for measure in measures}
     if isinstance(join, BroadcastJoin) and in_jvm:
         partials = keyed_rows(join, every_row=False).withColumn(COUNT, F.lit(1))
     else:
         partials = run_join(join, *_operator(join, by, measures))
+    return merged_by_zone(join, partials, by, merges, node.join.right.geometry_column)
+
+
+def merged_by_zone(
+    join: PhysicalJoin,
+    partials: DataFrame,
+    by: list[str],
+    merges: dict[str, str],
+    geometry: str | None,
+) -> DataFrame:
+    """Return every indexed row with COUNT and `merges`, which are aggregates of the partials."""
+    merges = {COUNT: f"coalesce(sum({COUNT}), 0)"} | merges
+    totals = [F.expr(f"{sql} as {name}") for name, sql in merges.items()]
     if not isinstance(join, BroadcastJoin):
         return _merge_with_zones(
             partials, list(join.query.indexed.values), by, totals, list(merges)
         )
-    zones, geometry = join.rows, node.join.right.geometry_column
+    zones = join.rows
     if not by:
         every_zone = partials.unionByName(zones.keys(), allowMissingColumns=True)
         return zones.attach(every_zone.groupBy(KEY).agg(*totals), geometry)

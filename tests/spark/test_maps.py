@@ -4,6 +4,7 @@ from pathlib import Path
 import geopandas
 import matplotlib
 import nbformat
+import numpy as np
 import pandas
 import pytest
 import shapely
@@ -11,7 +12,8 @@ from matplotlib import pyplot
 from pyspark.sql import functions as F
 
 import sparkgeo as sg
-from tests.spark.support import frame
+from sparkgeo.maps.layers import map_layer
+from tests.spark.support import frame, points_at
 
 matplotlib.use("agg")
 
@@ -45,8 +47,40 @@ def test_geopandas_round_trip(spark):
 def test_a_large_table_is_binned_and_the_map_says_so(trips):
     axes = sg.plot(trips, "fare_amount", max_rows=1000)
     assert axes.get_title().startswith("40,686 rows, binned into squares of")
-    assert "not shown" in axes.get_title()
+    assert "not shown" in axes.get_title().replace("\n", " ")
     assert axes.get_xlim()[1] < -73
+
+
+def test_bins_count_every_row_and_show_means_and_categories(spark):
+    rows = points_at(spark, 200_000, "if(id < 9, 1e30, id % 500 / 100)", "id div 500 / 100")
+    rows = rows.selectExpr("geometry", "x", "if(x < 2, 'west', 'east') side")
+    means, sides = (map_layer(rows, name, 10, False).rows for name in ("x", "side"))
+    assert means["rows"].sum() == 200_000 - 9
+    assert means["mean x"].to_numpy() == pytest.approx(
+        shapely.get_x(shapely.centroid(means.geometry)), abs=0.04
+    )
+    assert ((sides["commonest side"] == "west") == (sides.bounds.minx < 2)).all()
+
+
+def test_scales_strays_and_a_second_crs(spark):
+    dots = points_at(spark, 100, "if(id = 0, 0, 10 + id / 100)", "50").selectExpr(
+        "geometry", "pow(id, 4) n"
+    )
+    axes = sg.plot(dots, "n", scale="quantile", legend="Count")
+    assert (
+        np.unique(axes.collections[0].get_facecolors(), axis=0, return_counts=True)[1].max() == 15
+    )
+    assert (axes.get_legend().get_title().get_text(), axes.get_title()) == (
+        "Count",
+        "1 far away are not shown",
+    )
+    sg.plot(
+        frame(spark, [shapely.box(1.12e6, 6.44e6, 1.2e6, 6.45e6)], crs=3857),
+        "id",
+        ax=axes,
+        scale="log",
+    )
+    assert 9.9 < axes.get_xlim()[0] < axes.get_xlim()[1] < 11.1
 
 
 def test_attribute_text_stays_text(spark):

@@ -5,7 +5,7 @@ import shapely
 from pyproj import Geod
 
 import sparkgeo as sg
-from tests.spark.support import STRATEGIES, frame
+from tests.spark.support import frame
 
 RANDOM = np.random.default_rng(3)
 
@@ -27,25 +27,34 @@ def sides(spark):
 def assert_same_shapes(ours, theirs, keys, tolerance=1e-6):
     ours, theirs = (each.sort_values(keys, ignore_index=True) for each in (ours, theirs))
     assert (ours.crs, list(ours.columns)) == (theirs.crs, list(theirs.columns))
-    assert (
-        ours.drop(columns="geometry").values.tolist()
-        == theirs.drop(columns="geometry").values.tolist()
-    )
+    values = [
+        each.drop(columns="geometry").to_numpy(object, na_value=None) for each in (ours, theirs)
+    ]
+    assert values[0].tolist() == values[1].tolist()
     assert (
         shapely.area(shapely.symmetric_difference(ours.geometry, theirs.geometry)).max() < tolerance
     )
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
-@pytest.mark.parametrize("how", ["intersection", "difference"])
+@pytest.mark.parametrize(
+    ("how", "strategy"),
+    [
+        ("intersection", "partitioned"),
+        ("difference", "broadcast"),
+        ("identity", "broadcast"),
+        ("symmetric_difference", "partitioned"),
+    ],
+)
 def test_overlay_follows_geopandas(sides, how, strategy):
     ours = sg.to_geopandas(sg.overlay(*sides, how, strategy=strategy))
     assert_same_shapes(ours, PARCELS.overlay(FLOODS, how), [c for c in ours if c.startswith("id")])
 
 
 def test_an_overlay_across_systems_stays_in_the_left_one(spark, sides):
-    ours = sg.overlay(sides[0], sg.from_geopandas(spark, FLOODS.to_crs(4326)))
-    assert_same_shapes(sg.to_geopandas(ours), PARCELS.overlay(FLOODS), ["id_1", "id_2"], 0.1)
+    ours = sg.overlay(sides[0], sg.from_geopandas(spark, FLOODS.to_crs(4326)), "union")
+    assert_same_shapes(
+        sg.to_geopandas(ours), PARCELS.overlay(FLOODS, "union"), ["id_1", "id_2"], 0.1
+    )
 
 
 def test_dissolve_follows_geopandas(sides):

@@ -291,14 +291,12 @@ def as_wkt(df):
         return shapely.to_wkt(shapely.from_wkb(wkb.to_pylist())).tolist()
 
 
-def test_parquet_s_own_geospatial_types_read_or_are_called_spherical(spark, conformance):
+def test_parquet_s_own_geospatial_types_read_with_their_edges(spark, conformance):
     systems = {}
     for file in sorted(conformance.glob("parquet-testing/*.parquet")):
-        if "geography" in file.name and "points" not in file.name:
-            with pytest.raises(sg.InputError, match="spherical"):
-                sg.read(spark, file)
-        df = sg.read(spark, file, edges="planar")
+        df = sg.read(spark, file)
         [name] = [field.name for field in df.schema if GeometryType.of(field)]
+        assert bool(GeometryType.of(df.schema[name]).spherical) == ("geography" in file.name)
         systems[file.stem] = GeometryType.of(df.schema[name]).crs
         with np.errstate(invalid="ignore"):
             expected = shapely.from_wkb(pq.read_table(file)[name].to_pylist())

@@ -1,0 +1,292 @@
+"""A street network as flat arrays: snapping to it, and Dijkstra's search along it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sparkgeo.arrays import Flags, Floats, Integers
+from sparkgeo.kernels.box_tree import OVERFLOW, BoxTree
+from sparkgeo.kernels.ellipsoid import in_space
+from sparkgeo.kernels.intrinsics import stack_floats, stack_integers
+from sparkgeo.kernels.jit import helper, kernel
+from sparkgeo.kernels.walk import DONE, WALK_FLOATS, WALK_INTEGERS, next_near, start_walk
+
+# Sums of the same costs in another order differ by less than this share.
+_ROUNDING = 1 + 1e-12
+_AT_A_NODE_M = 1e-6
+
+
+class Ways(NamedTuple):
+    """Edge e joins the nodes `ends[e]`. Leaving its end i costs `costs[e, i ^ backward]`.
+
+    That is infinite against a one-way street. Node n is the ends `arcs[first[n] : first[n + 1]]`,
+    each numbered 2e + i.
+    """
+
+    ends: Integers
+    first: Integers
+    arcs: Integers
+    costs: Floats
+    backward: int
+
+
+class Snaps(NamedTuple):
+    """Each point's edge, or -1, and the share of the way along it."""
+
+    edge: Integers
+    share: Floats
+
+
+class Labels(NamedTuple):
+    """Node or edge n has the items `item[first[n] : first[n + 1]]`, each with a cost or a share."""
+
+    first: Integers
+    item: Integers
+    value: Floats
+
+
+class Scratch(NamedTuple):
+    """A heap, each node's least cost so far, and the nodes that have one."""
+
+    keys: Floats
+    members: Integers
+    best: Floats
+    seen: Integers
+
+    @classmethod
+    def of(cls, ways: Ways, items: int) -> "Scratch":
+        room, nodes = len(ways.arcs) + 2 * items + 2, len(ways.first) - 1
+        return cls(
+            np.empty(room),
+            np.empty(room, np.int32),
+            np.full(nodes, np.inf),
+            np.empty(nodes, np.int32),
+        )
+
+
+@kernel
+def snap(
+    tree: BoxTree,
+    ends: Integers,
+    xyz: Floats,
+    lon: Floats,
+    lat: Floats,
+    order: Integers,
+    most: float,
+    out: Snaps,
+) -> None:
+    """Find each point's nearest place on the edges, which are the tree's leaves."""
+    state, gaps = stack_integers(WALK_INTEGERS), stack_floats(WALK_FLOATS)
+    for row in order:
+        x, y, z = in_space(lon[row], lat[row])
+        box, least, edge, share = (x, y, z, x, y, z), most, -1, 0.0
+        start_walk(tree, 0, len(ends), box, least, state, gaps)
+        leaf = next_near(tree, box, least, state, gaps)
+        while leaf != DONE:
+            a, b = ends[leaf, 0], ends[leaf, 1]
+            dx, dy, dz = xyz[b, 0] - xyz[a, 0], xyz[b, 1] - xyz[a, 1], xyz[b, 2] - xyz[a, 2]
+            px, py, pz = x - xyz[a, 0], y - xyz[a, 1], z - xyz[a, 2]
+            length, along = dx * dx + dy * dy + dz * dz, px * dx + py * dy + pz * dz
+            near = _AT_A_NODE_M * length**0.5
+            t = 0.0 if along <= near else 1.0 if along >= length - near else along / length
+            gap = ((px - t * dx) ** 2 + (py - t * dy) ** 2 + (pz - t * dz) ** 2) ** 0.5
+            if gap < least or (gap == least and (edge < 0 or leaf < edge)):
+                least, edge, share = gap, leaf, t
+            leaf = next_near(tree, box, least * _ROUNDING, state, gaps)
+        out.edge[row], out.share[row] = edge, share
+
+
+@helper
+def _before(heap: Scratch, at: int, key: float, member: int) -> bool:
+    return bool(heap.keys[at] < key or (heap.keys[at] == key and heap.members[at] < member))
+
+
+@helper
+def _push(heap: Scratch, size: int, key: float, member: int) -> int:
+    at = size
+    while at and not _before(heap, (at - 1) >> 1, key, member):
+        heap.keys[at], heap.members[at] = heap.keys[(at - 1) >> 1], heap.members[(at - 1) >> 1]
+        at = (at - 1) >> 1
+    heap.keys[at], heap.members[at] = key, member
+    return size + 1
+
+
+@helper
+def _pop(heap: Scratch, size: int) -> int:
+    size, at = size - 1, 0
+    key, member = heap.keys[size], heap.members[size]
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        child += child + 1 < size and _before(
+            heap, child + 1, heap.keys[child], heap.members[child]
+        )
+        if not _before(heap, child, key, member):
+            break
+        heap.keys[at], heap.members[at], at = heap.keys[child], heap.members[child], child
+    heap.keys[at], heap.members[at] = key, member
+    return size
+
+
+@helper
+def _along(ways: Ways, edge: int, start: float, stop: float) -> float:
+    """Return the cost between two places on one edge."""
+    if start == stop:
+        return 0.0
+    return float(abs(stop - start) * ways.costs[edge, int(stop < start) ^ ways.backward])
+
+
+@helper
+def _set_out(ways: Ways, edge: int, share: float, scratch: Scratch, size: int) -> int:
+    for end in range(2):
+        cost = _along(ways, edge, share, float(end))
+        if cost < np.inf:
+            size = _push(scratch, size, cost, ways.ends[edge, end])
+    return size
+
+
+@helper
+def _explore(
+    ways: Ways, scratch: Scratch, size: int, limit: float, bounds: Floats
+) -> tuple[int, bool]:
+    """Settle the nodes in reach of the heap's. Return their count, and whether `limit` ended it.
+
+    A node is not entered at a cost above the last of its `bounds`, if there are any.
+    """
+    count = 0
+    while size and scratch.keys[0] <= limit:
+        cost, node = scratch.keys[0], scratch.members[0]
+        size = _pop(scratch, size)
+        if scratch.best[node] <= cost:
+            continue
+        if len(bounds) and cost > bounds[node, bounds.shape[1] - 1] * _ROUNDING:
+            continue
+        scratch.best[node], scratch.seen[count], count = cost, node, count + 1
+        for at in range(ways.first[node], ways.first[node + 1]):
+            edge, end = ways.arcs[at] >> 1, ways.arcs[at] & 1
+            other, further = ways.ends[edge, end ^ 1], cost + ways.costs[edge, end ^ ways.backward]
+            if further < scratch.best[other]:
+                size = _push(scratch, size, further, other)
+    return count, size > 0
+
+
+@kernel
+def reach_from_any(ways: Ways, items: Snaps, scratch: Scratch, no_bounds: Floats) -> None:
+    """Leave in `scratch.best` each node's cost from the nearest item."""
+    size = 0
+    for item in range(len(items.edge)):
+        if items.edge[item] >= 0:
+            size = _set_out(ways, items.edge[item], items.share[item], scratch, size)
+    _explore(ways, scratch, size, np.inf, no_bounds)
+
+
+@kernel
+def label_nodes(
+    ways: Ways,
+    items: Snaps,
+    order: Integers,
+    limits: Floats,
+    bounds: Floats,
+    scratch: Scratch,
+    out: Labels,
+) -> int:
+    """List (node, item, cost) for all in each item's reach. Return the count, or OVERFLOW.
+
+    Over one column of `bounds` keep each node's least costs, so that others go no farther.
+    """
+    found = 0
+    for item in order:
+        size = _set_out(ways, items.edge[item], items.share[item], scratch, 0)
+        count = _explore(ways, scratch, size, limits[item], bounds)[0]
+        if found + count > len(out.item):
+            return OVERFLOW
+        for node in scratch.seen[:count]:
+            cost, scratch.best[node] = scratch.best[node], np.inf
+            out.first[found], out.item[found], out.value[found], found = node, item, cost, found + 1
+            for at in range(bounds.shape[1] if bounds.shape[1] > 1 else 0):
+                if cost < bounds[node, at]:
+                    bounds[node, at], cost = cost, bounds[node, at]
+    return found
+
+
+class Targets(NamedTuple):
+    """With `explores`, nodes list only the items on their own edges, and each probe searches."""
+
+    at_nodes: Labels
+    on_edges: Labels
+    explores: bool
+
+
+class Found(NamedTuple):
+    """Pairs with their costs, and for each probe whether its limit cut its search short."""
+
+    probe: Integers
+    item: Integers
+    cost: Floats
+    is_cut: Flags
+
+
+@helper
+def _offer(best: Floats, met: Integers, count: int, item: int, cost: float, limit: float) -> int:
+    if cost <= limit and cost < best[item]:
+        if best[item] == np.inf:
+            met[count], count = item, count + 1
+        best[item] = cost
+    return count
+
+
+@kernel
+def find_along(
+    ways: Ways,
+    targets: Targets,
+    probes: Snaps,
+    limits: Floats,
+    start: int,
+    k: int,
+    all_ties: bool,
+    scratch: Scratch,
+    best: Floats,
+    met: Integers,
+    no_bounds: Floats,
+    out: Found,
+) -> tuple[int, int]:
+    """List each probe's k cheapest items in order, or if k is 0, all within its limit.
+
+    Return the next probe and the count. `best` is infinite for every item, and is left so.
+    """
+    found, labels, beside = 0, targets.at_nodes, targets.on_edges
+    for row in range(start, len(limits)):
+        if found + len(best) > len(out.probe):
+            return row, found
+        edge, share, limit, count = probes.edge[row], probes.share[row], limits[row], 0
+        out.is_cut[row] = False
+        if edge < 0 or not limit >= 0:
+            continue
+        nodes = 2
+        if targets.explores:
+            size = _set_out(ways, edge, share, scratch, count)
+            nodes, out.is_cut[row] = _explore(ways, scratch, size, limit, no_bounds)
+        for n in range(nodes):
+            if targets.explores:
+                node = scratch.seen[n]
+                cost, scratch.best[node] = scratch.best[node], np.inf
+            else:
+                node, cost = ways.ends[edge, n], _along(ways, edge, share, float(n))
+            for at in range(labels.first[node], labels.first[node + 1]):
+                out.is_cut[row] |= limit < cost + labels.value[at] < np.inf
+                count = _offer(best, met, count, labels.item[at], cost + labels.value[at], limit)
+        for at in range(beside.first[edge], beside.first[edge + 1]):
+            cost = _along(ways, edge, share, beside.value[at])
+            out.is_cut[row] |= limit < cost < np.inf
+            count = _offer(best, met, count, beside.item[at], cost, limit)
+        size, first = 0, found
+        for item in met[:count]:
+            if k:
+                size = _push(scratch, size, best[item], item)
+            else:
+                out.probe[found], out.item[found], out.cost[found] = row, item, best[item]
+                found += 1
+            best[item] = np.inf
+        while size and (found - first < k or (all_ties and scratch.keys[0] == out.cost[found - 1])):
+            out.probe[found], out.item[found] = row, scratch.members[0]
+            out.cost[found], found, size = scratch.keys[0], found + 1, _pop(scratch, size)
+    return len(limits), found

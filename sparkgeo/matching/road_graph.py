@@ -1,0 +1,158 @@
+"""A street network's graph, made from lines."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkgeo.arrays import Floats, Integers, frozen
+from sparkgeo.errors import InputError
+from sparkgeo.geometry.crs import WGS84, full_turn
+from sparkgeo.geometry.layer import Layer, Points
+from sparkgeo.geometry.metric import Metric
+from sparkgeo.kernels.box_tree import BoxTree, curve_order, tree_over
+from sparkgeo.kernels.density import place_in_space
+from sparkgeo.kernels.roads import Snaps, Ways, snap
+from sparkgeo.kernels.shapes import LINES, vertex_counts
+from sparkgeo.matching.groups import numbered
+from sparkgeo.matching.pairs import Pairs
+
+# A graph takes about 130 bytes an edge, and five times that while it is built.
+MOST_EDGES = 20_000_000
+# A longer edge is cut, as the chord of this one lies 2 cm under the ground.
+_LONGEST_EDGE_M = 1000.0
+_DIRECTIONS = {
+    **dict.fromkeys(("", "no", "false", "0", "b", "both", "reversible", "alternating"), 0),
+    **dict.fromkeys(("yes", "true", "1", "f", "ft", "forward"), 1),
+    **dict.fromkeys(("-1", "reverse", "t", "tf", "backward"), -1),
+}
+
+
+def directions_of(oneway: pa.Array) -> Integers:
+    """Return 1 where only the line's own direction is open, -1 for the other, and 0 for both."""
+    texts = pc.utf8_lower(pc.utf8_trim_whitespace(oneway.cast(pa.string())))
+    distinct = texts.fill_null("").dictionary_encode()
+    if unknown := set(names := distinct.dictionary.to_pylist()) - _DIRECTIONS.keys():
+        raise InputError(
+            f"the oneway column holds {min(unknown)!r}. Use true, yes or 1; -1 for against the "
+            "line; and false, no, 0 or null for both ways."
+        )
+    return np.array([_DIRECTIONS[name] for name in names], int)[distinct.indices.to_numpy()]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`metres` and `costs` are each edge's, in its two directions. The tree's leaves are edges."""
+
+    ends: Integers
+    first: Integers
+    arcs: Integers
+    metres: Floats
+    costs: Floats
+    xyz: Floats
+    tree: BoxTree
+    max_snap_m: float
+
+    @classmethod
+    def of(
+        cls, lines: Layer, crs: str, directions: Integers, costs: Floats | None, max_snap_m: float
+    ) -> "Graph":
+        if not lines.holds_only(LINES):
+            raise InputError("a network is made of lines, and the roads hold other shapes.")
+        shapes = lines.shapes
+        rows = np.repeat(np.arange(len(lines)), vertex_counts(shapes))
+        places, xyz = _on_globe(shapes.xy, crs)
+        if not np.isfinite(places).all():
+            raise InputError("a road lies off the globe. Check the roads' CRS, or filter it out.")
+        starts = np.delete(np.arange(len(rows)), shapes.first_vertex[1:] - 1)
+        starts = starts[(places[starts] != places[starts + 1]).any(axis=1)]
+        if not 0 < len(starts) <= MOST_EDGES:
+            raise InputError(
+                f"a network has from 1 to {MOST_EDGES:,} edges between vertices, and these roads "
+                f"have {len(starts):,}."
+            )
+        pairs, rows = np.column_stack([starts, starts + 1]), rows[starts]
+        lengths = _ground_lengths(places, xyz, pairs)
+        shares = lengths / np.bincount(rows, lengths)[rows].clip(1e-300)
+        closed = np.where(directions[rows, None] == [-1, 1], np.inf, 0)
+        weights = [lengths, *([] if costs is None else [costs[rows] * shares])]
+        nodes, firsts = numbered([pa.array(axis + 0.0) for axis in places.T], len(places), True)
+        ends, both_ways = _merged(nodes[pairs], [each[:, None] + closed for each in weights])
+        ends, both_ways, xyz = _shortened(ends, both_ways, shapes.xy[firsts], xyz[firsts], crs)
+        order = curve_order(*_flattened(xyz)[ends[:, 0]].T)
+        ends, both_ways = ends[order].astype(np.int32), [each[order] for each in both_ways]
+        a, b = xyz[ends[:, 0]], xyz[ends[:, 1]]
+        tree = tree_over(np.hstack([np.minimum(a, b), np.maximum(a, b)]), np.arange(len(ends)))
+        first, arcs = Pairs(ends.ravel().astype(np.int64), np.arange(ends.size)).by_probe(len(xyz))
+        return cls(ends, first, arcs, both_ways[0], both_ways[-1], xyz, tree, max_snap_m)
+
+    def ways(self, unit: str, backward: bool) -> Ways:
+        costs = self.costs if unit == "cost" else self.metres
+        return Ways(self.ends, self.first, self.arcs, costs, int(backward))
+
+    def snapped(self, points: Points) -> Snaps:
+        found = Snaps(np.full(len(points.x), -1), np.zeros(len(points.x)))
+        rows = np.flatnonzero(np.isfinite(points.x))
+        order = rows[curve_order(points.x[rows], points.y[rows])]
+        snap(self.tree, self.ends, self.xyz, *points, order, self.max_snap_m, found)
+        return found
+
+
+def _on_globe(xy: Floats, crs: str) -> tuple[Floats, Floats]:
+    """Return lon/lat, in which 180 and -180 are one place, and the places in space."""
+    lon, lat = Layer.of(Metric("m").place(Points(*map(frozen, xy.T)), crs)[0]).points()
+    places, xyz = np.column_stack([np.where(lon == -180, 180, lon), lat]), np.empty((len(xy), 3))
+    place_in_space(frozen(places), xyz)
+    return places, xyz
+
+
+def _flattened(xyz: Floats) -> Floats:
+    """Drop the axis along which the places differ least."""
+    return np.delete(xyz, np.abs(xyz[:: len(xyz) // 99 + 1].mean(axis=0)).argmax(), axis=1)
+
+
+def _chords(xyz: Floats, pairs: Integers) -> Floats:
+    steps = xyz[pairs[:, 0]] - xyz[pairs[:, 1]]
+    return np.sqrt(np.einsum("ij,ij->i", steps, steps))
+
+
+def _ground_lengths(places: Floats, xyz: Floats, pairs: Integers) -> Floats:
+    lengths = _chords(xyz, pairs)
+    long = lengths > _LONGEST_EDGE_M
+    x0, y0, x1, y1 = places[pairs[long]].reshape(-1, 4).T
+    lengths[long] = WGS84.inv(x0, y0, x1, y1)[2]
+    return lengths
+
+
+def _merged(ends: Integers, weights: list[Floats]) -> tuple[Integers, list[Floats]]:
+    """Make one edge of those between the same nodes, as where each direction has its own row."""
+    low, high = np.minimum(*ends.T).astype(np.int64), np.maximum(*ends.T)
+    edges, firsts = numbered([pa.array(low << 32 | high)], len(ends), True)
+    if len(firsts) == len(ends):
+        return ends, weights
+    is_turned, merged = ends[:, :1] != ends[firsts[edges], :1], []
+    for each in weights:
+        merged.append(np.full((len(firsts), 2), np.inf))
+        np.minimum.at(merged[-1], edges, np.where(is_turned, each[:, ::-1], each))
+    return ends[firsts], merged
+
+
+def _shortened(
+    ends: Integers, weights: list[Floats], xy: Floats, xyz: Floats, crs: str
+) -> tuple[Integers, list[Floats], Floats]:
+    """Cut long edges at new nodes, along their straight course in the roads' own CRS."""
+    pieces = np.ceil(_chords(xyz, ends) / _LONGEST_EDGE_M).clip(1).astype(np.int64)
+    if pieces.max() == 1:
+        return ends, weights, xyz
+    if pieces.sum() > MOST_EDGES:
+        raise InputError(f"cut into pieces of 1 km, the roads have over {MOST_EDGES:,} edges.")
+    edges = np.repeat(np.arange(len(ends)), pieces)
+    steps, cut = np.arange(len(edges)) - (np.cumsum(pieces) - pieces)[edges], ends[edges]
+    new = np.flatnonzero(steps)
+    start, across = xy[cut[new, 0]], xy[cut[new, 1]] - xy[cut[new, 0]]
+    if turn := full_turn(crs):
+        across[:, 0] -= turn * np.round(across[:, 0] / turn)
+    added = _on_globe(start + across * (steps / pieces[edges])[new, None], crs)[1]
+    cut[new, 0] = cut[new - 1, 1] = len(xyz) + np.arange(len(new))
+    return cut, [(each / pieces[:, None])[edges] for each in weights], np.vstack([xyz, added])

@@ -1,0 +1,1 @@
+"""Rasters, read with rasterio: their files, windows and pixels."""
