@@ -78,13 +78,13 @@ def _extract(zones, raster: str):
     from exactextract import exact_extract
 
     found = exact_extract(f"{raster}/heights.tif", zones, STATS, include_cols="id", output="pandas")
-    return found[["id", *STATS]].to_numpy().tolist()
+    return found[["id", *STATS]].to_numpy(float).tolist()
 
 
 def zonal_in_exactextract(zones: str, raster: str):
     import geopandas
 
-    rows = geopandas.read_parquet(zones).sort_values("geometry")
+    rows = geopandas.read_parquet(zones).to_crs(4326).sort_values("geometry")
     parts = [rows[start : start + 100] for start in range(0, len(rows), 100)]
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
         return sorted(

@@ -1,12 +1,12 @@
 """A street network as flat arrays: snapping to it, and Dijkstra's search along it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from sparkgeo.arrays import Flags, Floats, Integers
 from sparkgeo.kernels.box_tree import OVERFLOW, BoxTree
-from sparkgeo.kernels.ellipsoid import in_space
 from sparkgeo.kernels.intrinsics import stack_floats, stack_integers
 from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.walk import DONE, WALK_FLOATS, WALK_INTEGERS, next_near, start_walk
@@ -64,35 +64,45 @@ class Scratch(NamedTuple):
         )
 
 
+@helper
+def _foot(
+    ends: Integers, xyz: Floats, edge: int, x: float, y: float, z: float
+) -> tuple[float, float]:
+    """Return the distance to an edge's nearest place, and the share of the way along it."""
+    a, b = ends[edge, 0], ends[edge, 1]
+    dx, dy, dz = xyz[b, 0] - xyz[a, 0], xyz[b, 1] - xyz[a, 1], xyz[b, 2] - xyz[a, 2]
+    x, y, z = x - xyz[a, 0], y - xyz[a, 1], z - xyz[a, 2]
+    length, along = dx * dx + dy * dy + dz * dz, x * dx + y * dy + z * dz
+    near = _AT_A_NODE_M * math.sqrt(length)
+    t = 0.0 if along <= near else 1.0 if along >= length - near else along / length
+    x, y, z = x - t * dx, y - t * dy, z - t * dz
+    return math.sqrt(x * x + y * y + z * z), t
+
+
 @kernel
 def snap(
     tree: BoxTree,
     ends: Integers,
     xyz: Floats,
-    lon: Floats,
-    lat: Floats,
+    places: Floats,
     order: Integers,
     most: float,
     out: Snaps,
 ) -> None:
     """Find each point's nearest place on the edges, which are the tree's leaves."""
-    state, gaps = stack_integers(WALK_INTEGERS), stack_floats(WALK_FLOATS)
+    state, gaps, last = stack_integers(WALK_INTEGERS), stack_floats(WALK_FLOATS), 0
     for row in order:
-        x, y, z = in_space(lon[row], lat[row])
-        box, least, edge, share = (x, y, z, x, y, z), most, -1, 0.0
-        start_walk(tree, 0, len(ends), box, least, state, gaps)
-        leaf = next_near(tree, box, least, state, gaps)
+        x, y, z = places[row, 0], places[row, 1], places[row, 2]
+        # The last point's edge is near, which spares most of the walk.
+        box, edge, share = (x, y, z, x, y, z), -1, 0.0
+        least = min(most, _foot(ends, xyz, last, x, y, z)[0])
+        start_walk(tree, 0, len(ends), box, least + _AT_A_NODE_M, state, gaps)
+        leaf = next_near(tree, box, least + _AT_A_NODE_M, state, gaps)
         while leaf != DONE:
-            a, b = ends[leaf, 0], ends[leaf, 1]
-            dx, dy, dz = xyz[b, 0] - xyz[a, 0], xyz[b, 1] - xyz[a, 1], xyz[b, 2] - xyz[a, 2]
-            px, py, pz = x - xyz[a, 0], y - xyz[a, 1], z - xyz[a, 2]
-            length, along = dx * dx + dy * dy + dz * dz, px * dx + py * dy + pz * dz
-            near = _AT_A_NODE_M * length**0.5
-            t = 0.0 if along <= near else 1.0 if along >= length - near else along / length
-            gap = ((px - t * dx) ** 2 + (py - t * dy) ** 2 + (pz - t * dz) ** 2) ** 0.5
+            gap, t = _foot(ends, xyz, leaf, x, y, z)
             if gap < least or (gap == least and (edge < 0 or leaf < edge)):
-                least, edge, share = gap, leaf, t
-            leaf = next_near(tree, box, least * _ROUNDING, state, gaps)
+                least, edge, share, last = gap, leaf, t, leaf
+            leaf = next_near(tree, box, least + _AT_A_NODE_M, state, gaps)
         out.edge[row], out.share[row] = edge, share
 
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from sparkgeo.arrays import Floats, Integers, frozen
 from sparkgeo.errors import InputError
+from sparkgeo.geometry.buffers import from_records
 from sparkgeo.geometry.crs import WGS84, full_turn
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.metric import Metric
@@ -43,7 +44,10 @@ def directions_of(oneway: pa.Array) -> Integers:
 
 @dataclass(frozen=True)
 class Graph:
-    """`metres` and `costs` are each edge's, in its two directions. The tree's leaves are edges."""
+    """`metres` and `costs` are each edge's, in its two directions. The tree's leaves are edges.
+
+    `xyz` are the nodes in space, turned by `axes` so that the town lies flat and boxes are tight.
+    """
 
     ends: Integers
     first: Integers
@@ -51,6 +55,7 @@ class Graph:
     metres: Floats
     costs: Floats
     xyz: Floats
+    axes: Floats
     tree: BoxTree
     max_snap_m: float
 
@@ -66,7 +71,7 @@ class Graph:
         if not np.isfinite(places).all():
             raise InputError("a road lies off the globe. Check the roads' CRS, or filter it out.")
         starts = np.delete(np.arange(len(rows)), shapes.first_vertex[1:] - 1)
-        starts = starts[(places[starts] != places[starts + 1]).any(axis=1)]
+        starts = starts[np.diff(places.view(complex).ravel())[starts] != 0]
         if not 0 < len(starts) <= MOST_EDGES:
             raise InputError(
                 f"a network has from 1 to {MOST_EDGES:,} edges between vertices, and these roads "
@@ -77,15 +82,21 @@ class Graph:
         shares = lengths / np.bincount(rows, lengths)[rows].clip(1e-300)
         closed = np.where(directions[rows, None] == [-1, 1], np.inf, 0)
         weights = [lengths, *([] if costs is None else [costs[rows] * shares])]
-        nodes, firsts = numbered([pa.array(axis + 0.0) for axis in places.T], len(places), True)
+        nodes, firsts = numbered(
+            [from_records((places + 0.0).view("V16").ravel())], len(places), True
+        )
         ends, both_ways = _merged(nodes[pairs], [each[:, None] + closed for each in weights])
         ends, both_ways, xyz = _shortened(ends, both_ways, shapes.xy[firsts], xyz[firsts], crs)
-        order = curve_order(*_flattened(xyz)[ends[:, 0]].T)
-        ends, both_ways = ends[order].astype(np.int32), [each[order] for each in both_ways]
-        a, b = xyz[ends[:, 0]], xyz[ends[:, 1]]
+        axes = np.linalg.svd(xyz[:: len(xyz) // 99 + 1].mean(axis=0, keepdims=True))[2][::-1]
+        order = curve_order(*(xyz := _turned(xyz, axes)).take(ends[:, 0], 0).T[:2])
+        ends, both_ways = ends.take(order, 0).ravel(), [each.take(order, 0) for each in both_ways]
+        # Numbered along the curve, a node's neighbours lie near it in memory.
+        nodes, firsts = numbered([pa.array(ends)], len(ends), True)
+        ends, xyz = nodes.astype(np.int32).reshape(-1, 2), xyz.take(ends[firsts], 0)
+        a, b = xyz.take(ends[:, 0], 0), xyz.take(ends[:, 1], 0)
         tree = tree_over(np.hstack([np.minimum(a, b), np.maximum(a, b)]), np.arange(len(ends)))
         first, arcs = Pairs(ends.ravel().astype(np.int64), np.arange(ends.size)).by_probe(len(xyz))
-        return cls(ends, first, arcs, both_ways[0], both_ways[-1], xyz, tree, max_snap_m)
+        return cls(ends, first, arcs, both_ways[0], both_ways[-1], xyz, axes, tree, max_snap_m)
 
     def ways(self, unit: str, backward: bool) -> Ways:
         costs = self.costs if unit == "cost" else self.metres
@@ -95,7 +106,8 @@ class Graph:
         found = Snaps(np.full(len(points.x), -1), np.zeros(len(points.x)))
         rows = np.flatnonzero(np.isfinite(points.x))
         order = rows[curve_order(points.x[rows], points.y[rows])]
-        snap(self.tree, self.ends, self.xyz, *points, order, self.max_snap_m, found)
+        place_in_space(frozen(np.column_stack(points)), xyz := np.empty((len(points.x), 3)))
+        snap(self.tree, self.ends, self.xyz, _turned(xyz, self.axes), order, self.max_snap_m, found)
         return found
 
 
@@ -107,13 +119,12 @@ def _on_globe(xy: Floats, crs: str) -> tuple[Floats, Floats]:
     return places, xyz
 
 
-def _flattened(xyz: Floats) -> Floats:
-    """Drop the axis along which the places differ least."""
-    return np.delete(xyz, np.abs(xyz[:: len(xyz) // 99 + 1].mean(axis=0)).argmax(), axis=1)
+def _turned(xyz: Floats, axes: Floats) -> Floats:
+    return np.ascontiguousarray(np.einsum("ij,kj->ik", xyz, axes))
 
 
 def _chords(xyz: Floats, pairs: Integers) -> Floats:
-    steps = xyz[pairs[:, 0]] - xyz[pairs[:, 1]]
+    steps = xyz.take(pairs[:, 0], 0) - xyz.take(pairs[:, 1], 0)
     return np.sqrt(np.einsum("ij,ij->i", steps, steps))
 
 

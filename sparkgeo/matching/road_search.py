@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from sparkgeo.arrays import Floats, Integers
+from sparkgeo.arrays import Flags, Floats, Integers
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.kernels.box_tree import OVERFLOW
@@ -69,6 +69,8 @@ class Routes:
 
     targets: Targets
     nearest: Floats
+    # The edges with an end from which no indexed point can be reached.
+    has_dead_end: Flags
 
     @classmethod
     def of(
@@ -87,6 +89,7 @@ class Routes:
         rows, nodes = np.flatnonzero(items.edge >= 0), len(graph.xyz)
         on_edges = _listed(items.edge[rows], rows, items.share[rows], len(graph.ends))
         reach_from_any(ways, items, reached := Scratch.of(ways, len(index.layer)), _NO_BOUNDS)
+        known = reached.best, np.logical_or(*np.isinf(reached.best)[graph.ends.T])
         k, limits = rule.k and rule.sought, rule.radius + index.radii
         if not (probe.distance or (k and is_filtered) or k * nodes > MOST_LABELS):
             bounds = (
@@ -100,7 +103,7 @@ class Routes:
                 node, item, cost = found.first[:count], found.item[:count], found.value[:count]
                 kept = cost <= bounds[node, -1] * (1 + 1e-9) if k > 1 else slice(None)
                 labels = _listed(node[kept], item[kept], cost[kept], nodes)
-                return cls(Targets(labels, on_edges, False), reached.best)
+                return cls(Targets(labels, on_edges, False), *known)
         edges, shares = (
             items.edge[rows],
             np.column_stack([items.share[rows], 1 - items.share[rows]]),
@@ -108,7 +111,7 @@ class Routes:
         weights = ways.costs[edges][:, [0, 1] if backward else [1, 0]]
         costs = shares * np.where(shares > 0, weights, 0)
         labels = _listed(graph.ends[edges].ravel(), np.repeat(rows, 2), costs.ravel(), nodes)
-        return cls(Targets(labels, on_edges, True), reached.best)
+        return cls(Targets(labels, on_edges, True), *known)
 
 
 class RoadSearch(NearSearch):
@@ -147,12 +150,14 @@ class RoadSearch(NearSearch):
     def _by_place(self, batch: pa.RecordBatch, placed: Points | Layer, need: Need) -> Chunks:
         rule, index = self._rule, self._index
         snaps, far = _snapped(self._graph, placed, self._probe.reader.label)
-        least = self._least_costs(snaps)
+        least, targets = np.zeros(len(batch)), self._routes.targets
+        rows = np.flatnonzero(self._routes.has_dead_end[snaps.edge] | targets.explores)
+        least[rows] = self._least_costs(Snaps(snaps.edge[rows], snaps.share[rows]))
         self._far += far
         self._cut_off += int(np.count_nonzero((snaps.edge >= 0) & (least == np.inf)))
         limits = rule.radii(batch, self._probe, rule.radius) + np.nanmax(index.radii, initial=0)
         limits[least == np.inf] = np.nan
-        if rule.k and self._routes.targets.explores:
+        if rule.k and targets.explores:
             step = max(_PAIRS_PER_CHUNK // rule.sought, 1)
             for at in (slice(n, min(n + step, len(batch))) for n in range(0, len(batch), step)):
                 some = Snaps(snaps.edge[at], snaps.share[at])
