@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import shapely
 
-from sparkgeo.errors import InputError
+from sparkgeo.errors import InputError, extra_module
 from sparkgeo.geometry.crs import LON_LAT
 from sparkgeo.geometry.layer import shapely_to_wkb
 from sparkgeo.schema.geometry_type import GeometryType
@@ -66,3 +66,47 @@ def write_city(folder: Path, trips: int = 500_000) -> tuple[Path, Path]:
         trips_file,
     )
     return trips_file, zones_file
+
+
+def write_fixes(folder: Path, count: int = 500_000) -> Path:
+    """Write the fixes of vans that drive between the city's customers and wait at each."""
+    random, vans = np.random.default_rng(8), max(count // 1000, 1)
+    customers = CENTRE + random.normal(0, 0.03, (40, 2))
+    stops = random.choice(customers, (vans, 21), p=random.dirichlet(np.ones(40)))[:, :, None]
+    # Each leg is 50 fixes, of which the last are at the stop.
+    progress = (np.linspace(0, 1, 50) * random.uniform(1.1, 2, (vans, 20, 1))).clip(0, 1)
+    places = stops[:, :-1] + np.diff(stops, axis=1) * progress[..., None]
+    lon, lat = (places.reshape(-1, 2) + random.normal(0, 0.0001, (vans * 1000, 2))).T
+    seconds = random.integers(0, 7 * 86_400, (vans, 1)) + np.arange(1000) * 30
+    times = pa.array(np.datetime64("2024-05-01", "us") + seconds.ravel() * np.timedelta64(1, "s"))
+    rows = {"van": np.repeat(np.arange(vans), 1000), "ts": times, "lon": lon, "lat": lat}
+    pq.write_table(pa.table(rows), path := folder / "demo_fixes.parquet")
+    return path
+
+
+def write_streets(folder: Path) -> Path:
+    """Write a grid of streets, cut by a river with two bridges. A few avenues are one-way."""
+    corners = CENTRE + (np.dstack(np.indices((81, 81))) - 40) * (0.003, 0.0025)
+    north, east = (np.stack([g[:, :-1], g[:, 1:]], 2) for g in (corners, corners.swapaxes(0, 1)))
+    is_cut = (np.arange(80) == 46) & ~np.isin(np.arange(81), (22, 55))[:, None]
+    lines = shapely.linestrings(np.vstack([north.reshape(-1, 2, 2), east[~is_cut]]))
+    avenue = np.arange(len(lines)) // 80
+    rows = {
+        "oneway": (avenue < 81) & (avenue % 10 == 3),
+        "seconds": np.where((avenue < 81) & (avenue % 10 == 0), 15.0, 40.0),
+        "geometry": shapely_to_wkb(lines),
+    }
+    metadata = {"geo": geo_json({"geometry": GeometryType(LON_LAT)})}
+    pq.write_table(pa.table(rows, metadata=metadata), path := folder / "demo_streets.parquet")
+    return path
+
+
+def write_heights(folder: Path) -> Path:
+    """Write the city's hills, in whole metres."""
+    rasterio, (y, x) = extra_module("rasterio", "raster"), np.indices((400, 500)) / 100
+    heights = (40 + 30 * np.sin(2 * x) * np.cos(1.5 * y) + 5 * x).astype(np.int16)
+    place = rasterio.transform.from_origin(*CENTRE + np.array([-0.15, 0.12]), 0.0006, 0.0006)
+    path = folder / "demo_heights.tif"
+    with rasterio.open(path, "w", "GTiff", 500, 400, 1, "EPSG:4326", place, "int16") as file:
+        file.write(heights, 1)
+    return path

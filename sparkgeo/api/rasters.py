@@ -63,7 +63,7 @@ def zonal_stats(
 ) -> DataFrame:
     """Return every zone with statistics of the pixels, each weighed by the share that it covers.
 
-    >>> sg.zonal_stats(zones, "heights.tif", ["mean", "max"])
+    >>> sg.zonal_stats(zones, heights, ["mean", "max"])
 
     Args:
         raster: A GeoTIFF or COG, or a folder or glob of tiles.
@@ -121,7 +121,7 @@ def sample(
 ) -> DataFrame:
     """Return the rows with the value of the pixel under each point, or null if it has none.
 
-    >>> sg.sample(trips, "heights.tif", name="height")
+    >>> sg.sample(trips, heights, name="height")
 
     `left_on` and `left_crs` choose the geometry, as in `sg.join`.
     """

@@ -34,7 +34,7 @@ def test_the_commands_run(city, monkeypatch):
         for line in blocks(ROOT / "docs/cli.md", "sh")[0].splitlines()
     )
     monkeypatch.chdir(folder)
-    assert [main(command[1:]) for command in commands] == [0] * 4
+    assert [main(command[1:]) for command in commands] == [0] * 5
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.name)
