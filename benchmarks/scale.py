@@ -75,6 +75,15 @@ def tenfold(inputs: Inputs, workload: Workload, factor: float) -> None:
         )
 
 
+def colocated(inputs: Inputs) -> None:
+    """Join the same rows from tables in no order, and from tables that `sg.write` clustered."""
+    for name in ("partitioned", "colocated"):
+        workload = WORKLOADS[name]
+        left, right = (in_new_process(inputs.path, t) for t in (workload.left, workload.right))
+        result = in_new_process(run_in_turn, "sparkgeo", workload, [left] * 3, right)[-1]
+        print(f"{name}: {result['seconds']:.1f} s; shuffled {result['shuffled'] / 1e6:,.0f} MB")
+
+
 def executors(inputs: Inputs) -> None:
     for name, factor in (("taxi", 6), ("partitioned", 1)):
         paths = tables(inputs, WORKLOADS[name], 0.25, factor)
@@ -107,6 +116,7 @@ CHECKS = {
     **{name: lambda inputs, name=name: beside_sedonadb(inputs, name) for name in AGGREGATES},
     "broadcast": lambda inputs: tenfold(inputs, WORKLOADS["taxi"], 8),
     "partitioned": lambda inputs: tenfold(inputs, WORKLOADS["partitioned"], 1),
+    "colocated": colocated,
     "executors": executors,
     "written": lambda inputs: in_new_process(written, inputs),
 }

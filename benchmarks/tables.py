@@ -4,6 +4,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -122,6 +123,7 @@ def windows(points: str, zones: str, out: Path) -> None:
         f"of {total / 1e6:.0f} MB",
     )
     xy = np.array(pq.read_table(table, columns=["bbox"])["bbox"].combine_chunks().flatten()[:2]).T
+    xy = xy.astype(float)
     [jvm] = [child for child in psutil.Process().children() if child.name() == "java"]
     shares, times = [], []
     for centre in np.random.default_rng(0).choice(xy, 11):
@@ -164,6 +166,23 @@ def stored_cells(points: str, zones: str, out: Path) -> None:
         report(f"{mode} on stored cells", ours, scaled, target)
 
 
+def delta(points: str, zones: str, out: Path) -> None:
+    """Write, and then join, the same rows as Delta and as GeoParquet."""
+    spark, counts = sg.session(), set()
+
+    def write(kind: str) -> None:
+        sg.write(sg.read(spark, points), out / kind, format=kind, mode="overwrite")
+
+    def join(kind: str) -> None:
+        totals = sg.aggregate(sg.read(spark, out / kind), sg.read(spark, zones), predicate="within")
+        counts.add(frozenset(totals.select("id", "count").collect()))
+
+    for work, warm_ups in ((write, 1), (join, 3)):
+        plain, ours = (seconds(partial(work, kind), warm_ups) for kind in ("geoparquet", "delta"))
+        report(f"Delta {work.__name__}", ours, plain, 0.83)
+    assert len(counts) == 1
+
+
 def other_readers(points: str, zones: str, out: Path) -> None:
     """Check that the peers open our files, and find their CRS."""
     import duckdb
@@ -193,7 +212,7 @@ def other_readers(points: str, zones: str, out: Path) -> None:
 
 CHECKS = {
     check.__name__: check
-    for check in (join_and_write, write_with_cells, windows, stored_cells, other_readers)
+    for check in (join_and_write, write_with_cells, windows, stored_cells, delta, other_readers)
 }
 
 

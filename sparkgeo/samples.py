@@ -86,7 +86,7 @@ def write_fixes(folder: Path, count: int = 500_000) -> Path:
 
 def write_streets(folder: Path) -> Path:
     """Write a grid of streets, cut by a river with two bridges. A few avenues are one-way."""
-    corners = CENTRE + (np.dstack(np.indices((81, 81))) - 40) * (0.003, 0.0025)
+    corners = CENTRE + (np.indices((81, 81)).transpose(1, 2, 0) - 40) * (0.003, 0.0025)
     north, east = (np.stack([g[:, :-1], g[:, 1:]], 2) for g in (corners, corners.swapaxes(0, 1)))
     is_cut = (np.arange(80) == 46) & ~np.isin(np.arange(81), (22, 55))[:, None]
     lines = shapely.linestrings(np.vstack([north.reshape(-1, 2, 2), east[~is_cut]]))

@@ -1,6 +1,9 @@
 """Brute-force answers from Shapely, and seeded geometries that make borders meet."""
 
+import functools
 import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -140,3 +143,24 @@ def any_shapes(random, count):
         jitter = random.integers(2)
         made.append(makers[random.integers(len(makers))]())
     return np.array(made, object)
+
+
+@functools.cache
+def _sedonadb_process():
+    """On Arm, SedonaDB and scikit-learn's OpenMP cannot be loaded into one process."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _ask_sedonadb(query, tables):
+    import sedonadb
+
+    connection = sedonadb.connect()
+    for name, rows in tables.items():
+        connection.create_data_frame(rows).to_view(name)
+    values = pa.table(connection.sql(query))[0].combine_chunks()
+    return getattr(values, "storage", values).to_pylist()
+
+
+def in_sedonadb(query, **tables):
+    """Return the values of the query's first column."""
+    return _sedonadb_process().submit(_ask_sedonadb, query, tables).result()

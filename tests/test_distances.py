@@ -269,7 +269,8 @@ def test_a_row_s_own_distance_must_be_one(value):
 
 
 def around_the_antimeridian(random, count):
-    x = random.choice([-180, 180], count) + random.uniform(-3, 3, count).round(2)
+    # None is on 180 itself, which the oracle would put at both edges of the map.
+    x = random.choice([-180, 180], count) + random.uniform(-3, 3, count).round(2) + 0.001
     points = shapely.points(x, random.uniform(0, 3, count).round(2))
     return points if random.random() < 0.5 else shapely.buffer(points, 0.304, quad_segs=1)
 

@@ -12,6 +12,7 @@ from sparkgeo import InputError
 from sparkgeo.functions.calls import Builder, Call, Tree, evaluate
 from sparkgeo.functions.table import FUNCTIONS
 from sparkgeo.sql_text.parser import parse
+from tests import oracle
 
 SHAPES = {
     "P": ["POINT (1.25 2)", "POINT Z (-3 4 5)", "POINT M (7 1 9)", "POINT ZM (1 2 3 4)"],
@@ -44,7 +45,10 @@ BESIDE_SEDONADB = [
     f"ST_ToGeometry({ARC})", f"ST_NPoints(ST_GeogFromWKB(ST_AsBinary({ARC})))", f"ST_Y(ST_Centroid({ARC}))", "ST_X(ST_Centroid(ST_GeogFromWKT('POLYGON ((170 0, -150 10, 175 40, 170 0))')))",
 ]  # fmt: skip
 # SedonaDB measures on a sphere, which is within half a percent of the ellipsoid, or in area twice that.
+FIJI = "ST_GeogFromWKT('POLYGON ((170 -10, -170 -10, -170 10, 170 10, 170 -10))')"
 IN_METRES = [
+    f"ST_Perimeter(ST_Intersection({FIJI}, {FIJI}))", f"ST_Perimeter(ST_Union({CAP}, {CAP}))", "ST_Area(ST_Reverse(ST_Buffer(ST_GeogPoint(0, 0), 1000)))",
+    "ST_Area(ST_Buffer(ST_GeogFromWKT('LINESTRING (179.99 -17, -179.99 -17)'), 100))", "ST_GeoHash(ST_GeogFromWKT('LINESTRING (175 5, -170 8)'), 3)",
     f"ST_Length({ARC})", f"ST_Perimeter({CAP})", f"ST_Area({CAP})", f"ST_Distance({ARC}, ST_GeogPoint(0, 50))",
     f"ST_Area(ST_Buffer({ARC}, 1000))".replace("-60 50", "50 50"), f"ST_Length(ST_Intersection({CAP}, ST_GeogFromWKT('LINESTRING (0 60, 170 60)')))",
 ]  # fmt: skip
@@ -61,7 +65,14 @@ def numbers(cells):
     return set(map(h3.str_to_int, cells))
 
 
+MEASURED = "'LINESTRING M (0 0 10, 4 0 30)'"
 KNOWN = {
+    f"ST_NumGeometries(ST_Collect({ARC}, ST_Centroid({ARC})))": 2, "h3_distance(h3_longlatash3(0, 0, 5), h3_longlatash3(170, 60, 5))": None,
+    f"ST_LineSubstring({MEASURED}, 0, 0.5)": "LINESTRING M (0 0 10, 2 0 20)", f"ST_Segmentize({MEASURED}, 2)": "LINESTRING M (0 0 10, 2 0 20, 4 0 30)",
+    "ST_LineInterpolatePoint('LINESTRING ZM (0 0 1 10, 4 0 5 30)', 0.25)": "POINT ZM (1 0 2 15)", f"ST_LineInterpolatePoints({BEND}, 0.5)": "MULTIPOINT ((2 0), (2 2))",
+    "ST_MakePolygon('LINESTRING M (0 0 1, 1 0 2, 0 1 3, 0 0 1)')": "POLYGON M ((0 0 1, 1 0 2, 0 1 3, 0 0 1))", "ST_Area(ST_Segmentize('POLYGON ((0 0, 2 2, 2 0, 0 2, 0 0))', 1))": 2.0,
+    "ST_Area(ST_SnapToGrid('POLYGON ((0 0, .1 0, .1 .1, 0 0))', 1))": 0.0, "ST_IsEmpty(ST_ForceCollection('GEOMETRYCOLLECTION EMPTY'))": True,
+    f"ST_ClipByBox2D({BEND}, 'LINESTRING (1 -1, 3 1)')": "LINESTRING (1 0, 2 0, 2 1)", f"ST_IsEmpty(ST_Expand({SQUARE}, -2))": True,
     "ST_CoordDim('POINT ZM (1 2 3 4)')": 4, f"GeometryType({SQUARE})": "POLYGON", f"ST_IsPolygonCCW({SQUARE})": True, f"ST_IsPolygonCW({SQUARE})": False,
     f"ST_IsPolygonCW(ST_ForcePolygonCW({SQUARE}))": True, f"ST_IsPolygonCW(ST_ForcePolygonCCW({SQUARE}))": False,
     "ST_Multi('POINT (1 2)')": "MULTIPOINT ((1 2))", "ST_ForceCollection('POINT (1 2)')": "GEOMETRYCOLLECTION (POINT (1 2))",
@@ -143,26 +154,16 @@ def assert_alike(found, expected, tolerance=1e-7):
         )
 
 
-@pytest.fixture(scope="module")
-def theirs():
-    connection = pytest.importorskip("sedonadb").connect()
-
-    def value(call):
-        rows = connection.sql(f"SELECT {call} AS v").to_arrow_table()["v"].combine_chunks()
-        return getattr(rows, "storage", rows)[0].as_py()
-
-    return value
-
-
 @pytest.mark.parametrize("call", BESIDE_SEDONADB + IN_METRES)
-def test_a_function_agrees_with_sedonadb(theirs, call):
+def test_a_function_agrees_with_sedonadb(call):
     kinds = re.search(r"\{(\w+)\}|$", call)[1] or "P"
     for text in {
         re.sub(r"\{\w+\}", f"ST_GeomFromText('{wkt}')", call)
         for kind in kinds
         for wkt in SHAPES[kind]
     }:
-        assert_alike(ours(text), theirs(text), 0.01 if call in IN_METRES else 1e-7)
+        [theirs] = oracle.in_sedonadb(f"SELECT {text}")
+        assert_alike(ours(text), theirs, 0.01 if call in IN_METRES else 1e-7)
 
 
 @pytest.mark.parametrize("call", KNOWN)
@@ -183,9 +184,26 @@ def test_a_function_gives_the_known_answer(call):
         (f"ST_PointFromText({BEND})", "given a LineString"),
         (f"ST_Segmentize({BEND}, 1e-9)", "vertices in a batch"),
         (f"ST_Affine({BEND}, 1, 2, 3, 4, 5, 6, 7)", "six numbers or twelve"),
+        ("ST_MaxDistance(ST_GeogPoint(0, 0), ST_GeogPoint(1, 0))", "works in the plane"),
+        (f"h3_tochildren({NUMBER}, 3)", "H3 refused"),
         ("h3_kring('86zzzzzzzzzzzzz', 1)", "not an H3 cell"),
     ],
 )
 def test_what_would_mean_something_else_is_refused(call, message):
     with pytest.raises(InputError, match=message):
         ours(call)
+
+
+def test_a_result_may_cover_most_of_the_globe():
+    halves = [
+        f"ST_GeogFromWKT('POLYGON (({x} -80, {x + 150} 0, {x} 80, {x - 10} 0, {x} -80))')"
+        for x in (-160, -40, 20)
+    ]
+    a, b, c = halves
+    union = f"ST_Union(ST_Union({a}, {b}), {c})"
+    parts = a, f"ST_Difference({b}, {a})", f"ST_Difference(ST_Difference({c}, {b}), {a})"
+    area = ours(f"ST_Area({union})")
+    assert area > 2.6e14
+    assert area == pytest.approx(sum(ours(f"ST_Area({part})") for part in parts), rel=1e-5)
+    assert ours(f"ST_Intersects({union}, ST_GeogPoint(0, 0))")
+    assert not ours(f"ST_Intersects({union}, ST_GeogPoint(180, 0))")

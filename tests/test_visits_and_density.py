@@ -83,3 +83,10 @@ def test_cores_and_their_clusters(unit, random):
     assert same_partition(
         list(zip(cores["least_x"], cores["least_y"], strict=True)), labels[cores["row"]]
     )
+
+
+def test_a_gap_of_just_the_limit_in_fractions_of_a_second_ends_nothing():
+    times = [float(f"1700000000.{tenth}") for tenth in (0, 1, 2, 3, 4, 5, 7, 8, 9)]
+    rows = pa.record_batch({"mover": [1] * 9, "time": times, "zone": [1] * 9})
+    stays = pa.Table.from_batches(visits.Stays(("mover",), 0.1)(iter([rows])))
+    assert stays["fixes"].to_pylist() == [6, 3]

@@ -1,6 +1,7 @@
 """Catalog tables, which Spark reads and writes in their catalog's format."""
 
 import contextlib
+import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,17 +12,18 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkgeo.api.cells import index, sorted_by_place
-from sparkgeo.errors import InputError, MissingPathError, first_line, require_choice
+from sparkgeo.errors import InputError, MissingPathError, StoreError, first_line, require_choice
 from sparkgeo.geometry.crs import describe, same_crs
 from sparkgeo.schema.derived import carried, carried_grids, without_derived
 from sparkgeo.schema.geometry_type import GeometryType
 from sparkgeo.schema.names import Names, as_names
 from sparkgeo.schema.table_property import PROPERTY, labels_text, with_labels
 from sparkgeo.schema.types import quoted
-from sparkgeo.sinks.target import WRITE_MODES
+from sparkgeo.sinks.target import EDGE_NAMES, WRITE_MODES
 from sparkgeo.spark.query_log import without_query_log
 
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
+_ATOMIC_FORMATS = ("delta", "iceberg")
 
 
 class TableOptions(NamedTuple):
@@ -66,8 +68,16 @@ def save_as_table(
         _require_mode(name, mode, options, exists, bool(partitions if exists else partition_by))
         if not exists or mode == "overwrite":
             rows = _laid_out(df, options, with_boxes)
-            _replace(rows, name, exists, partition_by)
+            kept = [column for column in partitions if column.lower() in map(str.lower, df.columns)]
+            _replace(rows, name, exists, kept if options.partition_by is None else partition_by)
             return spark.table(name).count()
+        if partition_by and sorted(map(str.lower, partition_by)) != sorted(
+            map(str.lower, partitions)
+        ):
+            raise InputError(
+                f"the table {name} is partitioned by {partitions or 'nothing'}, and the new rows "
+                f"by {partition_by}. A write that adds to it keeps its partitioning."
+            )
         stored = open_table(spark, name).schema
         rows = _aligned(_like(df, stored, options), name, stored, options.merge_schema)
         if mode == "overwrite_partitions":
@@ -134,10 +144,7 @@ def _replace(rows: DataFrame, name: str, exists: bool, partition_by: list[str]) 
         if (geo_type := GeometryType.of(field)) and geo_type.points:
             rows = rows.withMetadata(field.name, replace(geo_type, points=None).on(field).metadata)
     if exists:
-        provider = dict(_about(spark, "DESCRIBE TABLE EXTENDED {}", name)).get("Provider")
-        rows.write.saveAsTable(
-            name, provider, "overwrite", partition_by or None, overwriteSchema="true"
-        )
+        _overwrite(rows, name, partition_by)
     else:
         rows.write.saveAsTable(name, partitionBy=partition_by or None)
     if any(map(GeometryType.of, rows.schema)):
@@ -146,6 +153,42 @@ def _replace(rows: DataFrame, name: str, exists: bool, partition_by: list[str]) 
             f"ALTER TABLE {{}} SET TBLPROPERTIES ('{PROPERTY}' = '{labels_text(rows.schema)}')",
             name,
         )
+
+
+def _overwrite(rows: DataFrame, name: str, partition_by: list[str]) -> None:
+    """Spark drops a plain table before it computes the new rows, so those are saved first."""
+    spark = rows.sparkSession
+    about = dict(_about(spark, "DESCRIBE TABLE EXTENDED {}", name))
+    provider, options = about.get("Provider"), {"overwriteSchema": "true"}
+    if (provider or "").lower() in _ATOMIC_FORMATS:
+        rows.write.saveAsTable(name, provider, "overwrite", partition_by or None, **options)
+        return
+    if about.get("Type") == "EXTERNAL":
+        options["path"] = about["Location"]
+    head, quote = (name[:-1], "`") if name.endswith("`") else (name, "")
+    staged = f"{head}_staged_{uuid.uuid4().hex[:8]}{quote}"
+    rows.write.saveAsTable(staged, provider, partitionBy=partition_by or None)
+    try:
+        writer = spark.table(staged).write
+        writer.saveAsTable(name, provider, "overwrite", partition_by or None, **options)
+    except Exception as error:
+        raise StoreError(
+            f"cannot replace the table {name}: {first_line(error)} Its new rows are in {staged}."
+        ) from None
+    _about(spark, "DROP TABLE {}", staged)
+
+
+def _holds(stored: T.DataType, new: T.DataType) -> bool:
+    """Whether Spark's insert keeps each value or else fails. It pairs fields by their place."""
+    if stored.simpleString() == new.simpleString() or new == T.NullType():
+        return True
+    if isinstance(new, T.IntegralType):
+        return isinstance(stored, T.IntegralType | T.DecimalType) or (
+            stored == T.DoubleType() and new != T.LongType()
+        )
+    if isinstance(new, T.DecimalType):
+        return stored == T.DoubleType() or getattr(stored, "scale", -1) >= new.scale
+    return (new, stored) == (T.FloatType(), T.DoubleType())
 
 
 def _aligned(df: DataFrame, name: str, stored: T.StructType, merges: bool) -> DataFrame:
@@ -157,11 +200,10 @@ def _aligned(df: DataFrame, name: str, stored: T.StructType, merges: bool) -> Da
             "that, pass merge_schema (--merge-schema)."
         )
     for key in ours.keys() & theirs.keys():
-        a, b = GeometryType.of(theirs[key]), GeometryType.of(ours[key])
-        if a and b and not same_crs(a.crs, b.crs):
+        if difference := _difference(theirs[key], ours[key]):
             raise InputError(
-                f"column {theirs[key].name!r} is in {describe(a.crs)} in the table {name}, and in "
-                f"{describe(b.crs)} in the new rows."
+                f"column {theirs[key].name!r} is {difference[0]} in the table {name}, and "
+                f"{difference[1]} in the new rows. Make them agree."
             )
     if added := [field for key, field in ours.items() if key not in theirs]:
         columns = ", ".join(f"{quoted(field.name)} {_type_sql(field.dataType)}" for field in added)
@@ -173,6 +215,15 @@ def _aligned(df: DataFrame, name: str, stored: T.StructType, merges: bool) -> Da
             for f in wanted
         )
     )
+
+
+def _difference(stored: T.StructField, new: T.StructField) -> tuple[str, str] | None:
+    if not _holds(stored.dataType, new.dataType):
+        return stored.dataType.simpleString(), new.dataType.simpleString()
+    a, b = GeometryType.of(stored), GeometryType.of(new)
+    if a and b and not same_crs(a.crs, b.crs):
+        return f"in {describe(a.crs)}", f"in {describe(b.crs)}"
+    return (EDGE_NAMES[a.edges], EDGE_NAMES[b.edges]) if a and b and a.edges != b.edges else None
 
 
 def _type_sql(kind: T.DataType) -> str:

@@ -86,7 +86,7 @@ def _as_multiple(shapes: Objects) -> Objects:
 def _as_collection(shapes: Objects) -> Objects:
     parts, owners = shapely.get_parts(shapes, return_index=True)
     made = np.full(len(shapes), shapely.GeometryCollection())
-    return shapely.geometrycollections(parts, indices=owners, out=made)
+    return shapely.geometrycollections(parts, indices=owners, out=made) if len(parts) else made
 
 
 def _extreme(axis: int, pick: np.ufunc) -> Callable[[Objects], Floats]:

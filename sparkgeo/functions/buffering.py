@@ -42,6 +42,7 @@ def buffered(
         some, reach = geometry.take(rows).unbroken, distance[rows]
         if not key % 2:
             return some.like(_planar(some.shapes, reach, options))
+        some = some.rejoined
         return some.on_earth(lambda own, crs: _on_ground(some.take(own), reach[own], crs, options))
 
     return by_value(keys, in_style)

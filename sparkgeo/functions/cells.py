@@ -7,6 +7,7 @@ import h3.api.basic_int as h3
 import numpy as np
 import pyarrow as pa
 import shapely
+from h3 import H3BaseException, H3FailedError
 
 from sparkgeo.arrays import Flags, Floats, Integers, Objects
 from sparkgeo.errors import InputError
@@ -183,7 +184,7 @@ def each_row(work: Call, kind: pa.DataType, *columns: Any) -> pa.Array:
     )
     try:
         return pa.array([work(*row) for row in rows], kind)
-    except (h3.H3BaseException, OverflowError, TypeError, ValueError) as error:
+    except (H3BaseException, OverflowError, TypeError, ValueError) as error:
         raise InputError(f"H3 refused a value: {error or type(error).__name__}") from None
 
 
@@ -252,7 +253,7 @@ def h3_distance(cell: Integers, other_cell: Integers) -> pa.Array:
     def steps(start: int, end: int) -> int | None:
         try:
             return int(h3.grid_distance(start, end))
-        except h3.H3FailedError:
+        except H3FailedError:
             return None
 
     return each_row(steps, pa.int64(), cell, other_cell)

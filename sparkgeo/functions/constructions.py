@@ -72,6 +72,13 @@ from_shapely(
     on_sphere="geography",
 )
 from_shapely(
+    "ST_ClipByBox2D",
+    "geometry",
+    "What of `a` lies in the box of `b`.",
+    lambda a, b: shapely.intersection(a, shapely.envelope(b)),
+    pairs=True,
+)
+from_shapely(
     "ST_Split",
     "geometry",
     "The pieces into which `b` cuts `a`.",
@@ -152,7 +159,10 @@ _declare_voronoi("ST_VoronoiLines", True, "The borders of those cells.")
 def ST_Expand(geometry: Geometries, dx: Floats, dy: Floats | None = None) -> Geometries:
     """Its box, grown on every side."""
     shapes, growth = geometry.unbroken.shapes, np.array([dx, dx if dy is None else dy])
-    boxes = shapely.box(*shapely.bounds(shapes).T + np.vstack([-growth, growth]))
+    sides = shapely.bounds(shapes).T + np.vstack([-growth, growth])
+    boxes = np.where(
+        (sides[:2] > sides[2:]).any(axis=0), np.array([shapely.Polygon()]), shapely.box(*sides)
+    )
     return geometry.like(np.where(shapely.is_empty(shapes), shapes, boxes))
 
 

@@ -17,11 +17,13 @@ from sparkgeo.functions.forms import (
     members_of,
 )
 from sparkgeo.functions.operations import numbers_of_systems
-from sparkgeo.functions.table import function
+from sparkgeo.functions.table import FUNCTIONS, function
 from sparkgeo.functions.values import Geometries, GeometryLists, lists_of, shared_srids
 from sparkgeo.geometry.buffers import from_records
 from sparkgeo.geometry.crs import LON_LAT
 from sparkgeo.geometry.layer import Points
+from sparkgeo.geometry.longitudes import wrap_points
+from sparkgeo.geometry.ordinates import ordinates_of, with_ordinates
 from sparkgeo.geometry.reprojection import move_points
 
 _BASE_32 = np.frombuffer(b"0123456789bcdefghjkmnpqrstuvwxyz", np.uint8)
@@ -111,7 +113,10 @@ def ST_MakePolygon(shell: Geometries, holes: GeometryLists | None = None) -> Geo
         shared_srids(shell.srids, srids)
         rings, owners = np.append(rings, members.shapes), np.append(owners, rows)
     order = np.argsort(owners, kind="stable")
-    return shell.like(shapely.polygons(_as_rings(rings[order]), indices=owners[order]))
+    made = shapely.polygons(_as_rings(rings[order]), indices=owners[order])
+    if (has_m := shapely.has_m(shell.shapes)).any():
+        made = with_ordinates(made, ordinates_of(rings[order])[0], has_m=has_m)
+    return shell.like(made)
 
 
 @function("geometry", on_sphere="vertices")
@@ -128,7 +133,11 @@ def ST_LineFromMultiPoint(points: Geometries) -> Geometries:
     return points.like(ST_MakeLine(GeometryLists(lists, Geometries.of(parts, 0))).shapes)
 
 
-@function("string", on_sphere="arcs")
+def _geohash_on_sphere(geometry: Geometries, precision: Integers | None = None) -> pa.Array:
+    return FUNCTIONS["st_geohash"].compute(geometry.rejoined, precision)
+
+
+@function("string", on_sphere="arcs", in_metres=_geohash_on_sphere)
 def ST_GeoHash(geometry: Geometries, precision: Integers | None = None) -> pa.Array:
     """The geohash of its box's centre. A point's may leave out the `precision`, for 20."""
     west, south, east, north = geometry.sides
@@ -141,7 +150,7 @@ def ST_GeoHash(geometry: Geometries, precision: Integers | None = None) -> pa.Ar
         middles = Points((west + east)[rows] / 2, (south + north)[rows] / 2)
         return Geometries.of(move_points(middles, crs, LON_LAT), 0)
 
-    places = np.array(geometry.on_earth(in_lon_lat).sides[:2])
+    places = np.array(wrap_points(Points(*geometry.on_earth(in_lon_lat).sides[:2]), 360))
     middles, halves = np.zeros_like(places), [180.0, 90.0]
     digits = np.zeros((len(west), max(precision.max(), 1)), np.uint8)
     for bit in range(5 * precision.max()):

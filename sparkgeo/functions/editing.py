@@ -9,7 +9,7 @@ import pyarrow as pa
 import shapely
 import shapely.ops
 
-from sparkgeo.arrays import Floats, Integers
+from sparkgeo.arrays import Floats, Integers, Objects
 from sparkgeo.errors import InputError
 from sparkgeo.functions.table import from_shapely, function
 from sparkgeo.functions.values import (
@@ -18,11 +18,11 @@ from sparkgeo.functions.values import (
     turns_of,
 )
 from sparkgeo.geometry.layer import Points
-from sparkgeo.geometry.ordinates import ordinates_of, with_ordinates
+from sparkgeo.geometry.ordinates import keeping_m, ordinates_of, with_ordinates
 
 _ZERO, _ONE = np.zeros(1), np.ones(1)
 _LAST = np.array([-1])
-_MOST_VERTICES = 1 << 26
+MOST_VERTICES = 1 << 26
 
 for _row in (
     ("ST_Force2D", "geometry", "Without heights and measures.", shapely.force_2d, "ST_Force_2D"),
@@ -59,7 +59,7 @@ def ST_Force3DM(geometry: Geometries, m: Floats = _ZERO) -> Geometries:
     return _forced(geometry, None, m)
 
 
-@function("geometry", on_sphere="vertices")
+@function("geometry", "ST_Force3DZM", on_sphere="vertices")
 def ST_Force4D(geometry: Geometries, z: Floats = _ZERO, m: Floats = _ZERO) -> Geometries:
     """With heights and measures."""
     return _forced(geometry, z, m)
@@ -181,19 +181,29 @@ def ST_ReducePrecision(geometry: Geometries, grid_size: Floats) -> Geometries:
 
 @function("geometry")
 def ST_RemoveRepeatedPoints(geometry: Geometries, tolerance: Floats = _ZERO) -> Geometries:
-    """Without the vertices that lie within a tolerance of the one before."""
-    return geometry.like(shapely.remove_repeated_points(geometry.shapes, tolerance))
+    """Without the vertices that lie within a tolerance of the one before, unless a ring needs them."""
+    return geometry.like(_without_repeats(geometry.shapes, tolerance))
+
+
+def _without_repeats(shapes: Objects, tolerance: Floats) -> Objects:
+    try:
+        return shapely.remove_repeated_points(shapes, tolerance)
+    except shapely.errors.GEOSException:
+        halves = (np.array_split(each, 2) for each in (shapes, tolerance))
+        return np.concatenate(list(map(_without_repeats, *halves))) if len(shapes) > 1 else shapes
 
 
 @function("geometry")
 def ST_Segmentize(geometry: Geometries, max_length: Floats) -> Geometries:
     """With vertices added until no edge is longer than this."""
-    shapes = geometry.unbroken.shapes
-    if not (max_length > 0).all() or (shapely.length(shapes) / max_length).sum() > _MOST_VERTICES:
+    # GEOS would drop a part of a polygon that crosses itself.
+    shapes, is_area = geometry.unbroken.shapes, shapely.get_dimensions(geometry.shapes) == 2
+    shapes = np.where(is_area & ~shapely.is_valid(shapes), geometry.unbroken.repaired, shapes)
+    if not (max_length > 0).all() or (shapely.length(shapes) / max_length).sum() > MOST_VERTICES:
         raise InputError(
-            f"ST_Segmentize needs a length over 0 that makes under {_MOST_VERTICES:,} vertices in a batch."
+            f"ST_Segmentize needs a length over 0 that makes under {MOST_VERTICES:,} vertices in a batch."
         )
-    return geometry.like(shapely.segmentize(shapes, max_length))
+    return geometry.like(keeping_m(shapely.segmentize, shapes, max_length))
 
 
 @function("geometry")

@@ -10,17 +10,18 @@ from sparkgeo.arrays import Floats, Integers
 from sparkgeo.errors import InputError
 from sparkgeo.functions.table import Function, function
 from sparkgeo.functions.values import Distinct, Geometries, GeometryLists, by_value, turns_of
-from sparkgeo.geometry.crs import FIRST_PRIVATE_SRID, ORIENTED, SPHERICAL, edges_of
+from sparkgeo.geometry.crs import FIRST_PRIVATE_SRID, SPHERICAL, edges_of
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.longitudes import trim_layer
-from sparkgeo.geometry.parts import simple_shapes, sums_by
+from sparkgeo.geometry.parts import gathered, of_dimension, simple_shapes, sums_by
 from sparkgeo.geometry.reader import GeometryReader
-from sparkgeo.kernels.shapes import POINT, POINTS
+from sparkgeo.kernels.shapes import POINT
 
 GEOGRAPHY = SPHERICAL + 4326
 _NO_SRID = np.zeros(1, np.int64)
 # An edge this long, in degrees, is within a centimetre of the great circle.
 _STRAIGHT_EDGE = 0.004
+_QUARTERS = np.array([shapely.box(west, -91, west + 90, 91) for west in range(-360, 360, 90)])
 
 
 def computed(function: Function, values: list[Any]) -> Any:
@@ -31,6 +32,8 @@ def computed(function: Function, values: list[Any]) -> Any:
         return (function.in_metres if any(spherical) and function.in_metres else function.compute)(
             *values
         )
+    if not function.on_sphere and len(spherical) > 1:
+        raise _planar_only(function)
     for at, each in enumerate(given):
         if isinstance(each, Geometries):
             each = in_the_plane(each, function)
@@ -46,11 +49,8 @@ def in_the_plane(geometry: Geometries, function: Function | None = None) -> Geom
         if not edges or isinstance(written := some.distinct.decoded, Points):
             return some
         if function and not function.on_sphere:
-            if (~np.isin(written.shapes.kind[some.picks], (0, POINT, POINTS))).any():
-                raise InputError(
-                    f"{function.name} works in the plane, and was given spherical edges. Pass "
-                    "ST_TessellateGeom of them to follow the arcs, or ST_ToGeometry not to."
-                )
+            if (written.shapes.kind[some.picks] > POINT).any():
+                raise _planar_only(function)
             return some
         reader = GeometryReader("a function's argument", edges=edges)
         layer = Layer.of(reader.along_arcs(written))
@@ -60,10 +60,34 @@ def in_the_plane(geometry: Geometries, function: Function | None = None) -> Geom
     return by_value(edges_of(geometry.srids), drawn)
 
 
+def _planar_only(function: Function) -> InputError:
+    return InputError(
+        f"{function.name} works in the plane, and was given a geography. Pass "
+        "ST_TessellateGeom of it to follow the arcs, or ST_ToGeometry not to."
+    )
+
+
 def _as_geography(planar: Geometries) -> Geometries:
-    """A result may be larger than a hemisphere, and may run from pole to pole."""
-    shapes = shapely.orient_polygons(shapely.segmentize(planar.shapes, 90))
-    return Geometries.of(shapes, planar.srids + SPHERICAL + ORIENTED)
+    """A ring's inside is its smaller side, so a polygon that may be the larger is cut up."""
+    shapes = planar.shapes
+    west, south, east, north = np.radians(shapely.bounds(shapes)).T
+    is_large = (east - west) * (np.sin(north) - np.sin(south)) > 1.9 * np.pi
+    for row in np.flatnonzero(is_large & (shapely.get_dimensions(shapes) == 2)):
+        parts = simple_shapes(shapes[row : row + 1], split_all=True)[0]
+        if (large := np.array(list(map(_is_over_a_hemisphere, parts)))).any():
+            pieces = shapely.intersection(parts[large, None], _QUARTERS).ravel()
+            pieces = simple_shapes(of_dimension(pieces, np.full(len(pieces), 2)), split_all=True)[0]
+            parts = np.append(parts[~large], pieces[~shapely.is_empty(pieces)])
+            shapes[row] = gathered(parts, np.zeros(len(parts), int), 1)[0]
+    # An edge of 180 degrees has no one course.
+    return Geometries.of(shapely.segmentize(shapes, 90), planar.srids + SPHERICAL)
+
+
+def _is_over_a_hemisphere(part: shapely.Geometry) -> bool:
+    if not isinstance(part, shapely.Polygon):
+        return False
+    lon, lat = np.radians(shapely.get_coordinates(shapely.segmentize(part.exterior, 1))).T
+    return bool(shapely.Polygon(np.column_stack([lon, np.sin(lat)])).area > 1.99 * np.pi)
 
 
 @function(

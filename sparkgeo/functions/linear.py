@@ -1,6 +1,7 @@
 """Places along lines, bearings, and the nearest and farthest places of two shapes."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import shapely.ops
 
 from sparkgeo.arrays import Floats, Objects
 from sparkgeo.errors import InputError
+from sparkgeo.functions.editing import MOST_VERTICES
 from sparkgeo.functions.table import from_shapely, function, numbers
 from sparkgeo.functions.values import (
     Geometries,
@@ -16,6 +18,8 @@ from sparkgeo.functions.values import (
 )
 from sparkgeo.geometry.crs import WGS84
 from sparkgeo.geometry.layer import Points
+from sparkgeo.geometry.ordinates import keeping_m
+from sparkgeo.geometry.parts import gathered
 
 _TYPES = shapely.GeometryType
 
@@ -42,7 +46,24 @@ def ST_LineLocatePoint(line: Geometries, point: Geometries) -> pa.Array:
 def ST_LineInterpolatePoint(line: Geometries, fraction: Floats) -> Geometries:
     """The point at a fraction of a line's length."""
     lines = _lines(line, "ST_LineInterpolatePoint", fraction)
-    return line.like(shapely.line_interpolate_point(lines, fraction, normalized=True))
+    return line.like(
+        keeping_m(partial(shapely.line_interpolate_point, normalized=True), lines, fraction)
+    )
+
+
+@function("geometry")
+def ST_LineInterpolatePoints(line: Geometries, fraction: Floats) -> Geometries:
+    """The points at each multiple of a fraction of a line's length."""
+    if not (fraction > 0).all() or (1 / fraction).sum() > MOST_VERTICES:
+        raise InputError(
+            f"ST_LineInterpolatePoints makes from 1 to {MOST_VERTICES:,} points in a batch."
+        )
+    counts = np.maximum(1 / fraction + 1e-9, 1).astype(int)
+    rows = np.repeat(np.arange(len(line)), counts)
+    steps = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows] + 1
+    shares = np.where(steps > 1, np.minimum(steps * fraction[rows], 1), fraction[rows])
+    points = ST_LineInterpolatePoint(line.take(rows), shares).shapes
+    return line.like(np.where(counts > 1, gathered(points, rows, len(line)), points[steps == 1]))
 
 
 @function("geometry")
@@ -51,10 +72,12 @@ def ST_LineSubstring(line: Geometries, start: Floats, end: Floats) -> Geometries
     lines = _lines(line, "ST_LineSubstring", start, end)
     if (start > end).any() or (shapely.get_type_id(lines) != _TYPES.LINESTRING).any():
         raise InputError("ST_LineSubstring takes a single line, and a start before the end.")
+    return line.like(keeping_m(_substrings, lines, start, end))
+
+
+def _substrings(lines: Objects, start: Floats, end: Floats) -> Objects:
     cuts = zip(lines, start, end, strict=True)
-    return line.like(
-        np.array([g if g.is_empty else shapely.ops.substring(g, a, b, True) for g, a, b in cuts])
-    )
+    return np.array([g if g.is_empty else shapely.ops.substring(g, a, b, True) for g, a, b in cuts])
 
 
 def _farthest(a: Objects, b: Objects) -> Objects:

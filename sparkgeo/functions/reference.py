@@ -26,7 +26,7 @@ def reference() -> str:
     for module, title in _SECTIONS.items():
         lines += ["", f"## {title}", "", "| Function | Result | Meaning |", "|---|---|---|"]
         for function in (each for each in FUNCTIONS.values() if each.is_public):
-            if function.compute.__module__.endswith(module) and not function.alias_of:
+            if function.compute.__module__.endswith(f".{module}") and not function.alias_of:
                 aliases = [f"`{f.name}`" for f in FUNCTIONS.values() if f.alias_of == function.name]
                 notes = (function.compute.__doc__ or "").split()
                 notes += [f"Also {', '.join(aliases)}."] if aliases else []

@@ -243,12 +243,25 @@ def ST_Length(geometry: Geometries) -> Floats:
     return _length_of(geometry.unbroken, LINES)
 
 
-@function(
-    "double",
-    "ST_Perimeter2D",
-    on_sphere="vertices",
-    in_metres=lambda geometry: _length_of(geometry, AREA, _geodesic),
-)
+def _perimeter_on_sphere(geometry: Geometries) -> Floats:
+    """A cut along a meridian, as at 180, is drawn from both its sides and is no border."""
+    parts, owners = simple_shapes(geometry.shapes, split_all=True)
+    rings, polygons = shapely.get_rings(parts, return_index=True)
+    xy, paths = shapely.get_coordinates(rings, return_index=True)
+    edges = np.flatnonzero(np.diff(paths) == 0)
+    rows, (x0, y0), (x1, y1) = owners[polygons[paths[edges]]], xy[edges].T, xy[edges + 1].T
+    is_upright = x0 == x1
+    ends = np.tile([rows, np.round(x0, 9) % 360], 2)[:, np.tile(is_upright, 2)]
+    ends = np.vstack([np.append(y0[is_upright], y1[is_upright]), ends[::-1]])
+    # In order along a meridian, every other stretch between ends is drawn an odd number of times.
+    y, x, of_row = ends[:, np.lexsort(ends)]
+    upright = sums_by(
+        of_row[::2].astype(int), _geodesic(x[::2], y[::2], x[::2], y[1::2]), len(geometry)
+    )
+    return upright + sums_by(rows, _geodesic(x0, y0, x1, y1) * ~is_upright, len(geometry))
+
+
+@function("double", "ST_Perimeter2D", on_sphere="vertices", in_metres=_perimeter_on_sphere)
 def ST_Perimeter(geometry: Geometries) -> Floats:
     """The planar length of polygons' borders."""
     return _length_of(geometry.unbroken, AREA)

@@ -36,6 +36,7 @@ from sparkgeo.geometry.longitudes import (
 from sparkgeo.geometry.reader import MIXED_EDGES, GeometryReader
 from sparkgeo.geometry.wkb_types import row_types
 from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.schema.labels import label_in
 from sparkgeo.spark.lineage.functions import TAGGED
 
 _VALUE, _WITNESS = TAGGED
@@ -235,6 +236,16 @@ class Geometries:
         shapes[jumps] = list(map(in_one_piece, shapes[jumps], turns[jumps]))
         return self.like(shapes)
 
+    @property
+    def rejoined(self) -> "Geometries":
+        """The same geometries, with each that is cut at 180 in one piece that runs past it."""
+        west, _, east, _ = shapely.bounds(shapes := self.shapes).T
+        rows = np.flatnonzero((east - west > 180) & (turns_of(self.srids) == 360))
+        whole = wrap_shapes(self.take(rows).repaired, 360, 0) if len(rows) else shapes[rows]
+        is_narrower = np.diff(shapely.bounds(whole)[:, ::2])[:, 0] < (east - west)[rows]
+        shapes[rows[is_narrower]] = whole[is_narrower]
+        return self.like(shapes)
+
     def beside(self, other: "Geometries") -> tuple[Objects, Objects]:
         """Return both sides' valid shapes, with the other's at the longitudes that these use."""
         srids = shared_srids(self.srids, other.srids)
@@ -355,7 +366,7 @@ def untagged(column: pa.Array) -> tuple[pa.Array, dict[str, Any]]:
 
 def _geo_type_of(field: pa.Field) -> dict[str, Any]:
     stored = (field.metadata or {}).get(b"SPARK::metadata::json", "{}")
-    return dict(json.loads(stored).get("sparkgeo", {}))
+    return label_in(json.loads(stored), "sparkgeo")
 
 
 def _srid_of(geo_type: dict[str, Any]) -> int:

@@ -1,6 +1,7 @@
 """Reading and setting every ordinate of Shapely geometries, M included."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 import shapely
@@ -28,6 +29,20 @@ def with_ordinates(
     for row in np.flatnonzero(has_m):
         own = xyzm[ends[row] : ends[row + 1], [0, 1, 2, 3] if has_z[row] else [0, 1, 3]]
         made[row] = _with_m(flat[row], own)
+    return made
+
+
+def keeping_m(work: Callable[..., Objects], shapes: Objects, *amounts: Floats) -> Objects:
+    """GEOS interpolates Z and drops M, so `work` is done again with M in the place of Z."""
+    made = work(shapes, *amounts)
+    if (has_m := shapely.has_m(shapes)).any():
+        yes = np.ones(has_m.sum(), bool)
+        lifted = with_ordinates(
+            shapes[has_m], ordinates_of(shapes[has_m])[0][:, [0, 1, 3, 3]], yes, ~yes
+        )
+        xyzm = ordinates_of(made[has_m])[0]
+        xyzm[:, 3] = ordinates_of(work(lifted, *(each[has_m] for each in amounts)))[0][:, 2]
+        made[has_m] = with_ordinates(made[has_m], xyzm, has_m=yes)
     return made
 
 

@@ -36,8 +36,8 @@ log = logging.getLogger("sparkgeo")
 # GEOS holds this many vertices at a time, which also shares the work among threads.
 _VERTICES_PER_CHECK = 100_000
 MIXED_EDGES = (
-    "would mix spherical and planar edges. Give both one kind with edges=, or with "
-    "ST_TessellateGeom or ST_TessellateGeog."
+    "would mix spherical and planar edges, or oriented rings and others. Give both one kind with "
+    "edges=, or with ST_TessellateGeom or ST_TessellateGeog."
 )
 
 

@@ -1,5 +1,6 @@
 """From a layer's values to colours and a legend."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ def colours_of(layer: MapLayer, cmap: Any, scale: str | None, color: str | None)
     if isinstance(cmap, str) and cmap not in colormaps:
         close = suggest(cmap, colormaps).partition("Choose")[0]
         raise InputError(f"cmap={cmap!r} is not one of Matplotlib's colour maps. {close}".strip())
+    if color is not None and not colors.is_color_like(color):
+        raise InputError(f'color={color!r} is not a colour, such as "blue" or "#3b7dd8".')
     scale = scale or ("log" if layer.is_binned and layer.column == "rows" else "linear")
     require_choice("scale", scale, SCALES)
     if layer.column is None:
@@ -45,9 +48,9 @@ def colours_of(layer: MapLayer, cmap: Any, scale: str | None, color: str | None)
             palette(np.linspace(0, 1, len(tops))),
         )
         lows = [known[known > top].min() for top in (-np.inf, *tops[:-1])]
+        texts = number_texts([*lows, *tops])
         names = [
-            number_text(a) if a == b else f"{number_text(a)} to {number_text(b)}"
-            for a, b in zip(lows, tops, strict=True)
+            a if a == b else f"{a} to {b}" for a, b in zip(texts, texts[len(lows) :], strict=False)
         ]
         return Colours(
             np.vstack([shades, palette.get_bad()])[classes],
@@ -94,5 +97,10 @@ def _by_category(values: Any, cmap: Any) -> Colours:
     )
 
 
-def number_text(number: float) -> str:
-    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+def number_texts(numbers: Sequence[float]) -> list[str]:
+    """Return each number in few digits, but enough to tell them all apart."""
+    for more in range(15):
+        texts = [f"{n:,.{more}f}" if abs(n) >= 100 else f"{n:.{3 + more}g}" for n in numbers]
+        if len(set(texts)) == len(set(numbers)):
+            break
+    return texts

@@ -14,7 +14,7 @@ from sparkgeo.arrays import Floats
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.crs import crs_text, same_crs
 from sparkgeo.geometry.reprojection import move_vertices
-from sparkgeo.maps.colours import colours_of, number_text
+from sparkgeo.maps.colours import colours_of, number_texts
 from sparkgeo.maps.frames import optional
 from sparkgeo.maps.layers import map_layer
 from sparkgeo.plan.explain import Plan
@@ -50,12 +50,14 @@ def plot(
         scale: "linear", "log" or "quantile".
         legend: Its title, in place of the column's name, or False for none.
         color: The one colour of a layer with no `column`. With "none", polygons are outlines.
-        crs: The CRS to draw in. By default, that of the first layer on the axes.
+        crs: The CRS to draw in. By default, that of the first layer that `sg.plot` drew there.
         max_rows: More rows than this are binned in Spark first, and the map says so.
     """
     layer, pyplot = map_layer(source, column, max_rows, False), optional("matplotlib.pyplot")
     colours = colours_of(layer, cmap, scale, color)
     ax = ax or pyplot.subplots(figsize=(8, 6), layout="constrained")[1]
+    if crs and (first := _systems.get(ax)) and not same_crs(crs_text(first), crs_text(crs)):
+        raise InputError(f"these axes are not in crs={crs!r}. Give it with their first layer.")
     rows, crs = layer.rows, _systems.setdefault(ax, crs_text(crs) if crs else layer.rows.crs)
     if rows.crs and crs and not same_crs(crs_text(rows.crs), crs_text(crs)):
         moved = move_vertices(rows.geometry.to_numpy(), crs_text(rows.crs), crs_text(crs))
@@ -161,10 +163,8 @@ def explore(
     page.fit_bounds([(south, west), (north, east)])
     keys, ramp = colours.keys, colours.ramp
     if ramp and ramp.norm.scaled():
-        keys = tuple(
-            (number_text(stop), ramp.to_rgba(stop))
-            for stop in ramp.norm.inverse(np.linspace(1, 0, 5))
-        )
+        stops = list(ramp.norm.inverse(np.linspace(1, 0, 5)))
+        keys = tuple(zip(number_texts(stops), map(ramp.to_rgba, stops), strict=True))
     lines = []
     if legend and keys:
         lines = [f"<b>{_as_text(legend if isinstance(legend, str) else layer.column)}</b>"]

@@ -53,6 +53,8 @@ def map_layer(
         side = side_of(df, as_chips=True)
     names = side.find("column", column)
     field = side.relation.fields[names[0]] if names else None
+    if field and names[0] == side.geometry_column:
+        raise InputError(f"column {field.name!r} is the geometry, which has no colour.")
     numeric = field is not None and isinstance(field.dataType, T.NumericType)
     planned, rows = pipeline(side.relation, [side.columns.geometry]), None
     is_counted = (
@@ -76,17 +78,28 @@ def map_layer(
         shapes[redrawn] = layer.to_shapely(np.arange(len(layer)))
         rows[rows.geometry.name] = optional("geopandas").GeoSeries(shapes, rows.index, rows.crs)
     if not shapely.get_dimensions(shapes).any():
+        if (shifts := _across_180(boxes[:, 0], reader.turn)).any():
+            xy, owners = shapely.get_coordinates(shapes, return_index=True)
+            xy[:, 0], boxes[:, 0] = xy[:, 0] + shifts[owners], boxes[:, 0] + shifts
+            shapes = shapely.set_coordinates(shapely.force_2d(shapes), xy)
+            rows[rows.geometry.name] = optional("geopandas").GeoSeries(shapes, rows.index, rows.crs)
         near = _without_strays(boxes[:, :2], np.ones(len(rows)))[0]
         rows, note = rows[near], "" if near.all() else f"{(~near).sum():,} far away are not shown"
     return MapLayer(rows, field.name if field else None, not numeric, note)
 
 
+def _across_180(x: Floats, turn: float) -> Floats:
+    """Return what to add to each longitude so that places on both sides of 180 stay together."""
+    shifts = turn * (x < 0)
+    return shifts * (2 * np.ptp(x + shifts) < np.ptp(x))
+
+
 def _without_strays(xy: Floats, weights: Floats) -> tuple[Flags, float]:
     """Flag all but a few far places, such as pickups at (0, 0). Return the width of most, too."""
-    ends = []
+    ends, share = [], max(0.03, 1.5 / weights.sum() * (weights.sum() >= 20))
     for axis in xy.T:
         totals = np.cumsum(weights[order := np.argsort(axis)])
-        ends.append(axis[order[np.searchsorted(totals, totals[-1] * np.array([0.03, 0.97]))]])
+        ends.append(axis[order[np.searchsorted(totals, totals[-1] * np.array([share, 1 - share]))]])
     reach = float(np.ptp(ends, axis=1).max() or np.ptp(xy, axis=0).max() or 1)
     return (np.abs(xy - np.mean(ends, axis=1)) <= 1.5 * reach).all(axis=1), reach
 
@@ -109,6 +122,7 @@ def _bins(side: Side, names: list[str], numeric: bool) -> MapLayer:
     if not len(found):
         raise InputError(_NOTHING)
     xy = np.column_stack([found["x"], found["y"]])
+    xy[:, 0] += _across_180(xy[:, 0], side.columns.reader.turn)
     near, reach = _without_strays(xy, found["rows"].to_numpy())
     size, found = 2.0 ** np.round(np.log2(reach / _BINS_ACROSS)), found.filter(near)
     corners = np.floor(xy[near] / size) * size + 0.0

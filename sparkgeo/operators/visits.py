@@ -58,7 +58,9 @@ class Stays:
         order = _sorted_by(movers, np.argsort(times))
         movers, gaps = movers[order], np.diff(times[order], prepend=times[order[:1]])
         is_first = np.diff(movers, prepend=-1) != 0
-        steps = np.cumsum((gaps != 0) + 2 * (is_first | (gaps > self.max_gap)))
+        # Tenths of a second are not exact in binary, and neither are the gaps between them.
+        rounding = 2 * np.spacing(np.abs(times[order])) if times.dtype.kind == "f" else 0
+        steps = np.cumsum((gaps != 0) + 2 * (is_first | (gaps > self.max_gap + rounding)))
         last_steps = steps[np.append(np.flatnonzero(is_first)[1:], len(rows)) - 1]
         zones = rows[ZONE].dictionary_encode().indices.fill_null(-1).to_numpy()[order]
         places = _sorted_by(zones, np.flatnonzero(zones >= 0))

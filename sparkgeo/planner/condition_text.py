@@ -33,6 +33,15 @@ _OPERATORS: dict[Any, str] = {
     **{exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%", exp.Neg: "negative"},
 }
 _FUNCTIONS = ("abs", "coalesce", "nvl", "ifnull", "isnull", "isnotnull", "isnan", "datediff")
+_WITH_A_UNIT = (
+    "datediff",
+    "date_diff",
+    "timestampdiff",
+    "timediff",
+    "dateadd",
+    "date_add",
+    "timestampadd",
+)
 _COMPARISONS = ("=", "<=>", "<", "<=", ">", ">=")
 _INTERVAL, _MICROS_A_DAY = T.DayTimeIntervalType(), 86_400_000_000
 _POSITIONAL = "sparkgeo_column"
@@ -54,22 +63,25 @@ class ConditionText:
             raise InputError("condition= takes no subquery. Join its rows to one side first.")
         for node in list(where.find_all(exp.Column, exp.Placeholder)):
             is_value = isinstance(node, exp.Placeholder)
-            node.replace(
-                exp.Var(this=str(self._argument(node.name))) if is_value else self._positional(node)
-            )
+            if is_value:
+                node.replace(exp.Var(this=self._sql_of(node.name)))
+            elif not _is_unit(node):
+                node.replace(self._positional(node))
         self.parts = _conjuncts(where.this)
         self._require_sound(text, text_of(where.this))
 
-    def _argument(self, name: str) -> Literal:
+    def _sql_of(self, name: str) -> str:
         if name not in self._args:
             raise InputError(
                 f"the condition has the parameter :{name}, and args= has no value for it."
             )
         try:
-            return self._constant(f":{name}", {name: self._args[name]})
+            is_list = isinstance(given := self._args[name], list | tuple)
+            values = (self._constant(":v", {"v": v}) for v in (given if is_list else [given]))
+            return ("array({})" if is_list else "{}").format(", ".join(map(str, values)))
         except UnsupportedError:
             raise InputError(
-                f"args[{name!r}] is not a number, text, a time or a duration."
+                f"args[{name!r}] is not a number, text, a time, a duration or a list of them."
             ) from None
 
     def _positional(self, column: Any) -> Any:
@@ -182,6 +194,7 @@ class ConditionText:
                 "and", self._call(">=", [value, low]), self._call("<=", [value, high])
             )
         if isinstance(node, exp.Anonymous) and node.name.lower() in _FUNCTIONS:
+            require(not _is_unit(node.expressions[0]))
             return self._call(node.name.lower(), list(map(self.expression, node.expressions)))
         require(type(node) in _OPERATORS)
         operands = [each for each in (node.this, node.args.get("expression")) if each is not None]
@@ -228,6 +241,13 @@ class ConditionText:
             args = [self._cast(arg, widest) for arg in args]
         require(function != "/" or getattr(args[1], "value", 0))
         return binding.call(function, *args)
+
+
+def _is_unit(node: Any) -> bool:
+    """Whether this is the `hour` of `datediff(hour, a, b)`, which reads like a column."""
+    call = node.parent
+    takes_one = isinstance(call, exp.Anonymous) and call.name.lower() in _WITH_A_UNIT
+    return takes_one and len(call.expressions) == 3 and node is call.expressions[0]
 
 
 def columns_in(node: Any) -> list[str]:

@@ -5,7 +5,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -90,14 +91,16 @@ class Raster:
             tile.outlines(np.array([[0.01, 0.01, *np.subtract(tile.size, 0.01)]]))[0]
             for tile in tiles
         ]
-        for a, b in shapely.STRtree(inner).query(inner, "intersects").T:
-            if a < b:
-                raise InputError(
-                    f"the tiles {paths[a]} and {paths[b]} overlap, so a "
-                    "place there has two values. "
-                    "Leave one out, or make one mosaic of them with gdalbuildvrt."
-                )
-        return cls(tiles, systems[0], band)
+        for shift in {0, full_turn(systems[0])}:
+            moved = shapely.transform(inner, partial(np.add, (shift, 0)))
+            for a, b in shapely.STRtree(inner).query(moved, "intersects").T:
+                if a < b or shift:
+                    raise InputError(
+                        f"the tiles {paths[a]} and {paths[b]} overlap{' at 180' * bool(shift)}, so "
+                        "a place there has two values. Leave one out, or make one mosaic of them "
+                        "with gdalbuildvrt."
+                    )
+        return cls(tiles, systems[0], int(band))
 
     @cached_property
     def first_window(self) -> Integers:
@@ -151,13 +154,14 @@ def _blaming(path: str) -> Iterator[None]:
 
 def _tile(path: str, band: int) -> tuple[Tile, str]:
     with _blaming(path), extra_module("rasterio", "raster").open(path) as file:
-        if type(band) is not int or not 1 <= band <= file.count:
+        if isinstance(band, bool) or not isinstance(band, Integral) or not 1 <= band <= file.count:
             raise InputError(f"band={band!r} is not from 1 to {file.count}, the bands of {path}.")
         if not file.crs or file.transform.is_identity or file.transform.is_degenerate:
             raise InputError(
                 f"{path} has no CRS, or no place on the map. Set them with `rio edit-info`."
             )
-        at, size = band - 1, (file.width, file.height)
+        at, crs = (band := int(band)) - 1, crs_text(file.crs.to_wkt())
+        size = _columns_on_globe(file.width, file.transform, full_turn(crs)), file.height
         if "complex" in file.dtypes[at]:
             raise InputError(f"{path} holds complex numbers. Write their modulus to a band first.")
         rows, columns = file.block_shapes[at]
@@ -176,11 +180,23 @@ def _tile(path: str, band: int) -> tuple[Tile, str]:
             np.array(file.transform[:6]).reshape(2, 3),
             np.dtype(file.dtypes[at]),
             file.nodatavals[at],
-            not {flag.name for flag in file.mask_flag_enums[at]} & {"all_valid", "nodata"},
+            _needs_mask({flag.name for flag in file.mask_flag_enums[at]}, file.nodatavals[at]),
             file.scales[at],
             file.offsets[at],
         )
-        return tile, crs_text(file.crs.to_wkt())
+        return tile, crs
+
+
+def _columns_on_globe(width: int, place: Any, turn: float) -> int:
+    """A grid with pixels centred on both -180 and 180 has that column twice."""
+    around = turn / abs(place.a) if turn and not (place.b or place.d) else 0
+    return min(width, round(around)) if around and abs(around - round(around)) < 0.01 else width
+
+
+def _needs_mask(flags: set[str], nodata: float) -> bool:
+    """Comparing with nodata is faster, but only GDAL knows -3.40282e38 for the least float."""
+    is_rounded = "nodata" in flags and (abs(nodata) >= 1 << 24 or nodata % 1 > 0)
+    return is_rounded or not flags & {"all_valid", "nodata"}
 
 
 class PixelReader(contextlib.ExitStack):

@@ -80,13 +80,6 @@ def is_native(kind: pa.DataType) -> bool:
     return pa.types.is_decimal128(kind) or _family(kind) in _SAME
 
 
-def spark_struct(fields: list[pa.Field]) -> T.StructType | None:
-    """Return the schema that Spark's own readers give these columns, or None if in doubt."""
-    if not all(is_native(field.type) for field in fields):
-        return None
-    return T.StructType([T.StructField(field.name, spark_type(field.type)) for field in fields])
-
-
 def spark_values(values: pa.Array, column: str) -> pa.Array:
     """Return the values in the Arrow type in which Spark exchanges their `spark_type`."""
     [held] = arrow_schema(T.StructType().add(column, spark_type(values.type, column))).types

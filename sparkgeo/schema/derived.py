@@ -7,6 +7,7 @@ from pyspark.sql import types as T
 from sparkgeo.errors import InputError
 from sparkgeo.grids.base import Grid
 from sparkgeo.grids.choice import grid_of_column
+from sparkgeo.schema.labels import label_in
 from sparkgeo.schema.names import free_name
 from sparkgeo.schema.types import Fields
 
@@ -47,7 +48,7 @@ def carried(fields: Fields) -> Fields:
 
     A cell column that has parted from its box, as the key of a groupBy does, is the user's data.
     """
-    labels = {name: field.metadata.get(_BOX_KEY, {}) for name, field in fields.items()}
+    labels = {name: label_in(field.metadata, _BOX_KEY) for name, field in fields.items()}
     boxes = {
         name: field
         for name, field in fields.items()

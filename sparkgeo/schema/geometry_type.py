@@ -20,6 +20,7 @@ from sparkgeo.geometry.crs import (
     number_of,
 )
 from sparkgeo.geometry.encodings import GEOARROW_DEPTHS
+from sparkgeo.schema.labels import label_in
 from sparkgeo.schema.names import Names, as_names, position_of
 
 _KEY = "sparkgeo"
@@ -63,7 +64,7 @@ class GeometryType:
 
     @classmethod
     def of(cls, field: T.StructField) -> "GeometryType | None":
-        return cls(**field.metadata[_KEY]) if _KEY in field.metadata else None
+        return cls(**label_in(field.metadata, _KEY)) if _KEY in field.metadata else None
 
     def on(self, field: T.StructField) -> T.StructField:
         stored = {name: value for name, value in vars(self).items() if value is not None}

@@ -14,11 +14,11 @@ from pyspark.sql import types as T
 
 from sparkgeo.errors import InputError, StoreError, TableChangedError
 from sparkgeo.partition.folders import folder_values
-from sparkgeo.sinks.delta_tables import file_statistics, layout_of, require_writable
+from sparkgeo.sinks.delta_tables import file_statistics, layout_of, require_writable, schema_after
 from sparkgeo.sinks.storable import Storable
 from sparkgeo.sinks.target import Layout, Target, already_exists
 from sparkgeo.sinks.write import TableWrite
-from sparkgeo.sources.delta import DeltaLog
+from sparkgeo.sources.delta import DeltaLog, schema_of
 from sparkgeo.sources.footers import read_footers
 from sparkgeo.sources.managed import DELTA_LOG
 
@@ -137,16 +137,13 @@ class DeltaWrite:
         """Commit the very next version or fail, so that each check is of the table as it is."""
         library, schema, job = self._log.library, self._job.schema(), self._job
         once = {"commit_properties": library.CommitProperties(max_commit_retries=0)}
-        partition_by, logged = (
-            list(job.layout.format.partition_by),
-            library.Schema.from_json(schema.json()),
-        )
+        partition_by, replaces = list(job.layout.format.partition_by), self._mode == "overwrite"
         if loaded is None:
             self._is_in_doubt = True
             create = library.transaction.create_table_with_add_actions
             create(
                 self._log.uri,
-                logged,
+                library.Schema.from_json(schema.json()),
                 adds,
                 "error",
                 partition_by,
@@ -157,22 +154,23 @@ class DeltaWrite:
         self._require_open(loaded)
         self._require_partitioning(loaded)
         removes = self._removes(loaded, adds)
-        if self._mode != "overwrite":
-            self._target.require_same(layout_of(loaded, self._rows), job.layout)
-            _require_values(loaded, adds)
+        if not replaces:
+            self._target.require_same(existing := layout_of(loaded, self._rows), job.layout)
+        schema = schema_after(loaded, schema, replaces)
+        _require_values(schema, adds)
+        # A table's first rows settle its CRS and the types of its geometry and cells.
+        replaces = replaces or (existing.is_empty and bool(adds))
+        logged, known = library.Schema.from_json(schema.json()), schema_of(loaded).names
         self._is_in_doubt = True
-        known = {field.name for field in loaded.schema().fields}
-        if self._mode != "overwrite" and (
-            added := [f for f in logged.fields if f.name not in known]
-        ):
+        if not replaces and (added := [f for f in logged.fields if f.name not in known]):
             loaded.alter.add_columns(added, **once)
-        elif self._mode == "overwrite" and _has_clock_times(schema):
+        elif replaces and _has_clock_times(schema):
             if "timestampNtz" not in (loaded.protocol().reader_features or ()):
                 loaded.alter.add_feature(
                     library.TableFeatures.TimestampWithoutTimezone, True, **once
                 )
-        mode = "overwrite" if self._mode == "overwrite" else "append"
-        if adds or mode == "overwrite":
+        if adds or replaces:
+            mode = "overwrite" if replaces else "append"
             loaded.create_write_transaction([*adds, *removes], mode, logged, partition_by, **once)
 
     def _removes(self, loaded: Any, adds: list[Any]) -> list[Any]:
@@ -231,9 +229,9 @@ def _has_clock_times(schema: T.StructType) -> bool:
     return '"timestamp_ntz"' in schema.json()
 
 
-def _require_values(loaded: Any, adds: list[Any]) -> None:
+def _require_values(schema: T.StructType, adds: list[Any]) -> None:
     """The library sees no rows, so NOT NULL is checked here."""
-    for name in (field.name for field in loaded.schema().fields if not field.nullable):
+    for name in (field.name for field in schema if not field.nullable):
         for add in adds:
             if (
                 json.loads(add.stats)["nullCount"].get(name) != 0

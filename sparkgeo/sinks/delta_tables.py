@@ -1,5 +1,6 @@
 """What a Delta table asks of a write: its layout, its features, and each new file's statistics."""
 
+import contextlib
 import datetime
 import json
 import math
@@ -33,13 +34,17 @@ _IN_USE = {
 _LONGEST_TEXT = 32
 
 
+def is_append_only(loaded: Any) -> bool:
+    return bool(loaded.metadata().configuration.get("delta.appendOnly") == "true")
+
+
 def require_writable(loaded: Any, label: str, mode: str) -> None:
     """Our tasks write the files, so nothing would enforce a rule about their rows."""
     settings = loaded.metadata().configuration
     described = loaded.schema().to_json() + json.dumps(settings)
     features = sorted(set(loaded.protocol().writer_features or ()) - _WRITER_FEATURES)
     features += [feature for key, feature in _IN_USE.items() if f'"{key}' in described]
-    if mode != "append" and settings.get("delta.appendOnly") == "true":
+    if mode != "append" and is_append_only(loaded):
         features.append("appendOnly")
     if features:
         raise InputError(
@@ -76,7 +81,22 @@ def layout_of(loaded: Any, rows: Storable) -> Layout:
     has_z = any(
         each.layout and "z:" in fields[n].dataType.simpleString() for n, each in geo_types.items()
     )
-    return Layout(stored, geo_types, has_z)
+    return Layout(
+        stored, geo_types, has_z, is_empty=not (is_append_only(loaded) or loaded.file_uris())
+    )
+
+
+def schema_after(loaded: Any, written: T.StructType, replaces: bool) -> T.StructType:
+    """Return the table's columns after a write. One that keeps its type keeps its rules."""
+    stored = T.StructType.fromJson(json.loads(loaded.schema().to_json()))
+    fields = {} if replaces else {field.name: field for field in stored}
+    for field in written:
+        old = stored[field.name] if field.name in stored.names else None
+        if old and old.dataType.simpleString() == field.dataType.simpleString():
+            theirs = {k: v for k, v in old.metadata.items() if not k.startswith("sparkgeo")}
+            field = T.StructField(field.name, field.dataType, old.nullable, theirs | field.metadata)
+        fields[field.name] = field
+    return T.StructType(list(fields.values()))
 
 
 def file_statistics(footer: pq.FileMetaData) -> str:
@@ -96,10 +116,9 @@ def file_statistics(footer: pq.FileMetaData) -> str:
         *outer, name = [leaf.path] if leaf.path in names else leaf.path.split(".")
         values = {"nullCount": sum(each.null_count for each in chunks)}
         if all(each.has_min_max for each in chunks):
-            bounds = _logged(min(c.min for c in chunks)), _logged(max(c.max for c in chunks))
-            values |= (
-                {} if None in bounds else dict(zip(("minValues", "maxValues"), bounds, strict=True))
-            )
+            with contextlib.suppress(OverflowError):  # a time past the year 9999
+                low, high = _logged(min(c.min for c in chunks)), _logged(max(c.max for c in chunks))
+                values |= {} if None in (low, high) else {"minValues": low, "maxValues": high}
         for key, value in values.items():
             reduce(lambda struct, field: struct.setdefault(field, {}), outer, found[key])[name] = (
                 value

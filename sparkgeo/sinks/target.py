@@ -20,7 +20,7 @@ from sparkgeo.sources.table_format import TableFormat
 
 WRITE_MODES = ("error", "append", "overwrite", "overwrite_partitions")
 
-_EDGES = {0: "planar", SPHERICAL: "spherical", SPHERICAL | ORIENTED: "spherical and oriented"}
+EDGE_NAMES = {0: "planar", SPHERICAL: "spherical", SPHERICAL | ORIENTED: "spherical and oriented"}
 
 
 def already_exists(label: str) -> InputError:
@@ -70,7 +70,7 @@ class Layout:
                 (n for n, m in each.geo_types.items() if m.active), ""
             ),
             "encoding": lambda each: {n: each.geo_types[n].layout or "WKB" for n in shared},
-            "kind of edge": lambda each: {n: _EDGES[each.geo_types[n].edges] for n in shared},
+            "kind of edge": lambda each: {n: EDGE_NAMES[each.geo_types[n].edges] for n in shared},
         }
         if self.is_empty:
             # These follow from the rows' geometry types, which the first rows settle.

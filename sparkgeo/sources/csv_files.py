@@ -62,7 +62,7 @@ def open_csv(
     names = {name.lower(): name for layout in layouts[::-1] for name in layout.names}
     order = dict.fromkeys(name.lower() for layout in layouts for name in layout.names)
     small, fixed = size <= DRIVER_BYTES, _fixed_types(spark, options.schema, layouts)
-    mark = decimal or ("," if layouts[0].delimiter == ";" else ".")
+    mark = decimal or layouts[0].decimal_mark
     zone = str(spark.conf.get("spark.sql.session.timeZone")) if fixed else "UTC"
     parsers = {field.name.lower(): parser_of(field, mark, zone) for field in fixed or ()}
     if keep_bad_rows:

@@ -21,11 +21,16 @@ log = logging.getLogger("sparkgeo")
 _DELIMITERS = ",;\t|"
 _HEAD_CHARACTERS, _HEAD_ROWS = 4 << 20, 200
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+# A number whose mark cannot be one of thousands.
+_FRACTION = re.compile(r"[-+]?(?![1-9]\d{0,2}[.,]\d{3}$)\d+([.,])\d+")
 
 
 @dataclass(frozen=True)
 class CsvLayout:
-    """Rows begin after `skipped` lines, and most have `width` values, some perhaps unnamed."""
+    """Rows begin after `skipped` lines, and most have `width` values, some perhaps unnamed.
+
+    `decimal_mark` is the one that the first rows show, or else the usual one for the delimiter.
+    """
 
     file: Path
     encoding: str
@@ -33,6 +38,7 @@ class CsvLayout:
     skipped: int
     names: tuple[str, ...]
     width: int
+    decimal_mark: str
 
 
 def not_text(file: Path, encoding: str) -> InputError:
@@ -114,7 +120,8 @@ def _reading(
     if not rows:
         return None
     counts = Counter(_trimmed(row) for row, _ in rows[len(rows) // 2 :])
-    usual = max(counts, key=lambda width: (counts[width], width))
+    overall = Counter(_trimmed(row) for row, _ in rows)
+    usual = max(counts, key=lambda width: (counts[width], overall[width] * (width > 1), width))
     at = next(at for at, (row, _) in enumerate(rows) if _trimmed(row) >= usual)
     (header, line), body = rows[at], [row for row, _ in rows[at + 1 :]]
     cells = [cell.strip() for cell in header[: _trimmed(header)]]
@@ -127,6 +134,10 @@ def _reading(
         names.append(free_name(cell or f"column_{number}", names, "_2"))
     fitting = sum(_trimmed(row) <= len(names) <= len(row) for row in body) / max(len(body), 1)
     width = Counter(map(len, body)).most_common(1)[0][0] if body else 0
-    layout = CsvLayout(file, encoding, delimiter, line, tuple(names), max(width, len(names)))
+    marks = Counter(
+        m[1] for row in body for cell in row if (m := _FRACTION.fullmatch(cell.strip()))
+    )
+    mark = max(",." if delimiter == ";" else ".,", key=marks.__getitem__)
+    layout = CsvLayout(file, encoding, delimiter, line, tuple(names), max(width, len(names)), mark)
     title = " ".join(cell for row, _ in rows[:at] for cell in row).strip()
     return (len(names) > 1, fitting, delimiter != ","), layout, title

@@ -64,6 +64,7 @@ def parser_of(field: T.StructField, decimal_mark: str, zone: str) -> Parser:
         )
     held, wanted = arrow_type(kind), f"of type {kind.simpleString()}"
     if isinstance(kind, T.NumericType):
+        wanted += f" with decimal={decimal_mark!r}" * isinstance(kind, T.FractionalType)
         return Parser(held, wanted, partial(_number, held, decimal_mark), r"(?i)^[-+]?([\d.,]|inf)")
     if kind == T.TimestampType():
         return Parser(held, wanted, partial(_instant, zone), f"^{PATTERNS['date']}")

@@ -4,12 +4,11 @@ import codecs
 import csv
 import io
 import re
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +21,7 @@ from sparkgeo.errors import InputError, one_line
 from sparkgeo.geometry.buffers import present
 from sparkgeo.sources.csv_layout import CsvLayout, csv_rows, not_text
 from sparkgeo.sources.csv_parsers import Parser
+from sparkgeo.sources.csv_quotes import STRAY, line_start, loose_quotes, row_start, up_to
 from sparkgeo.sources.csv_types import Evidence, typed
 
 _PIECE_BYTES, _BLOCK_BYTES, _LONGEST_ROW = 64 << 20, 8 << 20, 256 << 20
@@ -79,47 +79,44 @@ class Piece:
             if judges and name not in self.parsers
         ]
         found, bad, lines = dict.fromkeys(names, Evidence()), list[BadRow](), [0]
-        # Rows of uneven length come in a batch of their own, so the last row is in one of two.
-        ending: deque[dict[str, pa.Array]] = deque(maxlen=2)
         for texts in self._texts(bad, lines):
             found = {name: found[name].seeing(texts[name]) for name in names}
-            ending.append(texts)
             del bad[MOST_BAD_ROWS + 1 :]
-        if (
-            names
-            and not self.is_lenient
-            and (not self.span or self.span[1] == self.layout.file.stat().st_size)
-        ):
-            for texts in ending:
-                self._refuse_totals([texts[name] for name in names])
         return Findings(found, bad, lines[0])
 
-    def _refuse_totals(self, columns: list[pa.Array]) -> None:
-        cells = [(cell, column) for column in columns if (cell := column[-1].as_py())]
-        words = [(cell, column) for cell, column in cells if re.search("[A-Za-z]", cell)]
-        if len(words) == 1 and _TOTAL.fullmatch(label := words[0][0]):
-            if pc.equal(words[0][1], label).true_count == 1:
-                raise InputError(
-                    f"{self.layout.file} ends with a row of totals, marked {label!r}. Remove it."
-                )
+    def _totals_label(self, last_block: bytes) -> str | None:
+        """Return the word that marks the file's last row as one of totals, if it has one."""
+        if self.span and self.span[1] < self.layout.file.stat().st_size:
+            return None
+        rows, delimiter = last_block.rstrip(b'\r\n \t,;|"'), self.layout.delimiter
+        line = rows[max(rows.rfind(b"\n"), rows.rfind(b"\r")) + 1 :].decode()
+        cells: list[str] = next(csv_rows(line, delimiter), [])
+        words = [cell.strip() for cell in cells if re.search("[A-Za-z]", cell)]
+        if len(words) != 1 or not _TOTAL.fullmatch(label := words[0]):
+            return None
+        whole_cell = rf'(?<![\w]){re.escape(label)}[ "]*(?:[{re.escape(delimiter)}\r\n]|$)'
+        return label if len(re.findall(whole_cell.encode(), rows)) == 1 else None
 
     @cached_property
     def _bounds(self) -> tuple[int, int]:
         """The span, moved on to the starts of rows."""
         assert self.span is not None
         with self.layout.file.open("rb") as file:
-            start, stop = (_line_start(file, at) for at in self.span)
+            start, stop = (line_start(file, at) for at in self.span)
             file.seek(start)
             data = np.frombuffer(file.read(stop - start), np.uint8)
             if (
                 np.searchsorted(np.flatnonzero(data == ord('"')), np.flatnonzero(data == 10)) % 2
             ).any():
                 # It may begin or end inside a quoted value, which only the text before it can tell.
-                start, stop = (_row_start(file, at, self.layout.delimiter) for at in (start, stop))
+                start, stop = (row_start(file, at, self.layout.delimiter) for at in (start, stop))
         return start, stop
 
-    def _blocks(self, lines: list[int]) -> Iterator[bytes]:
-        """Yield whole rows as UTF-8. `lines` counts the lines before each block, and then all."""
+    def _blocks(self, lines: list[int]) -> Iterator[tuple[bytes, bool]]:
+        """Yield whole rows as UTF-8, and whether they are the last.
+
+        `lines` counts the lines before each block, and then all.
+        """
         layout = self.layout
         with pa.input_stream(layout.file) as raw:
             if self.span:
@@ -129,17 +126,20 @@ class Piece:
             for _ in range(0 if self.span and self.span[0] else layout.skipped):
                 text.readline()
                 lines[0] += 1
-            while block := self._whole_rows(text):
-                yield block
+            following = self._whole_rows(text)
+            while block := following:
+                following = self._whole_rows(text)
+                yield block, not following
                 lines[0] += block.count(b"\n") or block.count(b"\r")
 
     def _texts(self, bad: list[BadRow], lines: list[int]) -> Iterator[dict[str, pa.Array]]:
         """Yield the columns by lower-case name: parsed, or else trimmed with null for nothing."""
         try:
-            for block in self._blocks(lines):
+            for block, is_last in self._blocks(lines):
                 judged = [self._judged(*each) for each in self._cells(block)]
-                if any(faults for _, faults, _ in judged):
-                    judged = [self._without_faults(block, lines[0], bad)]
+                totals = self._totals_label(block) if is_last else None
+                if totals or STRAY.encode() in block or any(faults for _, faults, _ in judged):
+                    judged = [self._without_faults(block, lines[0], bad, totals)]
                 for columns, _, kept in judged:
                     if kept.any():
                         yield {n: c if kept.all() else c.filter(kept) for n, c in columns.items()}
@@ -148,7 +148,9 @@ class Piece:
         except (OSError, pa.ArrowInvalid, csv.Error) as error:
             raise InputError(f"{self.layout.file} cannot be read: {one_line(error)}") from None
 
-    def _without_faults(self, block: bytes, before: int, bad: list[BadRow]) -> _Judged:
+    def _without_faults(
+        self, block: bytes, before: int, bad: list[BadRow], totals: str | None
+    ) -> _Judged:
         """Read a block again with Python's parser, which is slower and tells each row's line."""
         text = block.decode()
         reader, physical = (
@@ -158,6 +160,11 @@ class Piece:
         rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
         starts = [0, *ends]
         columns, faults, kept = self._judged(*self._evened(rows))
+        if STRAY in text:
+            strays = (at for at, row in enumerate(rows) if STRAY in "".join(row))
+            faults |= dict.fromkeys(strays, "has a quote that is never closed")
+        if totals:
+            faults[int(np.flatnonzero(kept)[-1])] = f"is a row of totals, marked {totals!r}"
         for row, reason in sorted(faults.items()):
             line = before + starts[row] + 1
             if not self.is_lenient:
@@ -169,7 +176,7 @@ class Piece:
                 BadRow(
                     line,
                     f"the row {reason}",
-                    "".join(physical[starts[row] : ends[row]]).rstrip("\r\n"),
+                    "".join(physical[starts[row] : ends[row]]).rstrip("\r\n").replace(STRAY, '"'),
                 )
             )
             kept[row] = False
@@ -178,7 +185,7 @@ class Piece:
     def _lines_before(self) -> int:
         with self.layout.file.open("rb") as file:
             return sum(
-                block.count(b"\n") for block in _up_to(file, self._bounds[0] if self.span else 0)
+                block.count(b"\n") for block in up_to(file, self._bounds[0] if self.span else 0)
             )
 
     def _judged(self, cells: list[pa.Array], faults: dict[int, str]) -> _Judged:
@@ -229,16 +236,17 @@ class Piece:
             )
 
     def _whole_rows(self, text: io.TextIOWrapper) -> bytes:
-        """Return a block of lines that does not end inside a quoted value."""
-        block = (text.read(_BLOCK_BYTES) + text.readline()).encode()
-        while b'"' in block and (opened := _open_quote(block, self.layout.delimiter)) is not None:
-            more = (text.read(_BLOCK_BYTES) + text.readline()).encode()
-            if not more or len(block) - opened > _LONGEST_ROW:
-                start = block[opened : opened + 40].decode(errors="replace")
-                raise InputError(
-                    f"{self.layout.file} has a quote that is never closed, at {start!r}."
-                )
-            block += more
+        """Return a block of lines that does not end inside a quoted value. Mark stray quotes."""
+        block, more = (text.read(_BLOCK_BYTES) + text.readline()).encode(), b"yes"
+        while b'"' in block:
+            strays, opened = loose_quotes(block, self.layout.delimiter)
+            if opened is not None and more and len(block) - opened <= _LONGEST_ROW:
+                block += (more := (text.read(_BLOCK_BYTES) + text.readline()).encode())
+                continue
+            cuts = [-1, *strays, *([] if opened is None else [opened]), len(block)]
+            block = STRAY.encode().join(block[a + 1 : b] for a, b in pairwise(cuts))
+            if opened is None:
+                break
         return block
 
     def _evened(self, rows: Sequence[list[str]]) -> tuple[list[pa.Array], dict[int, str]]:
@@ -251,37 +259,6 @@ class Piece:
         width = max(self.layout.width, *map(len, rows))
         columns = zip(*(row + [""] * (width - len(row)) for row in rows), strict=True)
         return [pa.array(column, pa.string()) for column in columns], notes
-
-
-def _line_start(file: BinaryIO, at: int) -> int:
-    file.seek(max(at - 1, 0))
-    return file.tell() + len(file.readline()) if at else 0
-
-
-def _up_to(file: BinaryIO, stop: int) -> Iterator[bytes]:
-    """Yield a file's lines before one that starts at `stop`, in blocks."""
-    file.seek(0)
-    while (left := stop - file.tell()) > 0:
-        block = file.read(min(left, _BLOCK_BYTES))
-        yield block if len(block) == left or block.endswith(b"\n") else block + file.readline()
-
-
-def _row_start(file: BinaryIO, at: int, delimiter: str) -> int:
-    """Return the start of the first row from the line at `at` on."""
-    is_open, blocks = False, _up_to(file, at)
-    while block := next(blocks, None) or (file.readline() if is_open else b""):
-        if b'"' in block:
-            is_open = _open_quote(b'"' * is_open + block, delimiter) is not None
-    return file.tell()
-
-
-def _open_quote(block: bytes, delimiter: str) -> int | None:
-    """Return where a quoted value that the block leaves open begins. Other quotes are text."""
-    ends = re.escape(delimiter.encode()) + rb"\r\n"
-    for value in re.finditer(rb"(?<![^" + ends + rb'])"[^"]*(?:""[^"]*)*("?)', block):
-        if not value[1]:
-            return value.start()
-    return None
 
 
 def pieces_of(layout: CsvLayout) -> list[Piece]:

@@ -119,6 +119,8 @@ class DeltaLog:
 
 
 def open_delta(spark: SparkSession, path: str, version: int | None) -> Opened:
+    if version is not None and not 0 <= version < 1 << 63:
+        raise InputError(f"a Delta table's versions count from 0, so it has no version {version}.")
     options = {} if version is None else {"versionAsOf": version}
     if (df := by_the_session(spark, "delta", path, options)) is not None:
         return Opened(df, None)

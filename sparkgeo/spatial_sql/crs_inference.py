@@ -17,7 +17,6 @@ from sparkgeo.functions.h3_forms import with_text_cells
 from sparkgeo.functions.table import Function
 from sparkgeo.geometry.crs import (
     LON_LAT,
-    ORIENTED,
     SPHERICAL,
     crs_of_srid,
     crs_text,
@@ -321,7 +320,7 @@ def _edges(function: Function, given: list[Typed]) -> int:
     """Return the kind of edge that a function's result has."""
     edges = [typed.edges for typed in given]
     if function.on_sphere == "geography":
-        return (SPHERICAL | ORIENTED) * all(edges)
+        return SPHERICAL * all(edges)
     keeps = function.on_sphere == "vertices" and function.name != "ST_ToGeometry"
     return int(edges_of(function.srid)) | max(edges, default=0) * keeps
 

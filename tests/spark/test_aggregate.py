@@ -1,5 +1,7 @@
 """Aggregates against Spark's own functions over brute-force pairs."""
 
+import itertools
+
 import numpy as np
 import pytest
 import shapely
@@ -31,17 +33,30 @@ ZONES = [
 ]
 
 
+TOTALS = {
+    "numbers": (["real", "odd", "whole", "tiny", "nothing"], []),
+    "by": (["real", "whole"], ["label", "tiny"]),
+    "decimals": (["money", "label", "real"], []),
+    "count": ([], ["label"]),
+}
+QUICK_TOTALS = {
+    ("scalar", "numbers"),
+    ("mapInArrow", "decimals"),
+    ("partitioned", "by"),
+    ("scalar", "count"),
+}
+
+
 @pytest.mark.parametrize(
-    ("columns", "by"),
+    ("route", "totals"),
     [
-        (["real", "odd", "whole", "tiny", "nothing"], []),
-        (["real", "whole"], ["label", "tiny"]),
-        (["money", "label", "real"], []),
-        ([], ["label"]),
+        pytest.param(*case, marks=() if case in QUICK_TOTALS else pytest.mark.slow)
+        for case in itertools.product(("scalar", "mapInArrow", "partitioned"), TOTALS)
     ],
-    ids=["numbers", "by", "decimals", "count"],
+    indirect=["route"],
 )
-def test_totals_are_spark_s_own(spark, route, columns, by):
+def test_totals_are_spark_s_own(spark, route, totals):
+    columns, by = TOTALS[totals]
     features = frame(spark, FEATURES).withColumns({n: F.expr(sql) for n, sql in VALUES.items()})
     zones = frame(spark, ZONES, "zone")
     aggs = {name: ["min", "max"] if name == "label" else FUNCTIONS for name in columns}

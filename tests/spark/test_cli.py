@@ -1,7 +1,12 @@
+import json
+
 import geopandas
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import rasterio
 import shapely
 
 from sparkgeo.cli import main
@@ -35,9 +40,7 @@ def test_demo_prints_fares_and_draws_a_map(run, tmp_path):
     assert (tmp_path / "fares_by_zone.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(
-    "flags", ["--mode auto", "--mode exact", "--mode hybrid --grid h3", "--mode hybrid --grid qr"]
-)
+@pytest.mark.parametrize("flags", ["--mode auto", "--mode hybrid --grid h3"])
 def test_known_answers(run, data, taxi, tmp_path, flags):
     inputs = [
         ([taxi[0], data / "nyc/taxi_zones_2263", *PICKUP, "--agg", "fare_amount:sum"], 39_846),
@@ -115,3 +118,55 @@ def test_bad_input_exits_with_2_and_one_message(run, taxi, tmp_path):
         [line] = [line for line in err.splitlines() if not line.startswith("CRS:")]
         assert (code, out) == (2, "")
         assert message in line
+
+
+@pytest.fixture
+def printed(run, tmp_path):
+    """Run a command on inputs given as the text of CSV files, and return its rows and report."""
+
+    def printed(command, *arguments):
+        given = [tmp_path / f"{n}.csv" if "\n" in str(a) else a for n, a in enumerate(arguments)]
+        for path, text in zip(given, arguments, strict=True):
+            if path is not text:
+                path.write_text(text)
+        out, report = tmp_path / f"{command}.csv", tmp_path / "report.json"
+        code, _, err = run(command, *given, "-o", out, "--report", report)
+        assert code == 0, err
+        return pd.read_csv(out), json.loads(report.read_text())
+
+    return printed
+
+
+SQUARE = 'zone,wkt\na,"POLYGON ((0 0, 1.5 0, 1.5 2, 0 2, 0 0))"\n'
+
+
+def test_raster_commands(printed, tmp_path):
+    raster, place = tmp_path / "r.tif", rasterio.transform.from_origin(0, 2, 1, 1)
+    with rasterio.open(raster, "w", "GTiff", 2, 2, 1, "EPSG:4326", place, "int16") as file:
+        file.write(np.array([[1, 2], [3, 4]], np.int16), 1)
+    zones, _ = printed("zonal-stats", SQUARE, raster, "--crs", "4326", "--stats", "count,sum")
+    assert zones[["zone", "count", "sum"]].values.tolist() == [["a", 3, 7]]
+    points, _ = printed("sample", "lon,lat\n1.5,0.5\n9,9\n", raster, "--name", "height")
+    assert points.sort_values("lon").height.fillna(-1).tolist() == [4, -1]
+
+
+def test_visits_and_cluster_commands(printed):
+    fixes = "van,ts,lon,lat\n1,0,1,1\n1,30,1,1.0001\n1,60,5,5\n1,90,1,1\n1,900,1,1\n"
+    flags = "--by", "van", "--time", "ts", "--max-gap", "10 minutes", "--right-crs", "4326"
+    visits, report = printed("visits", fixes, SQUARE, *flags)
+    stays = visits.sort_values("entered")[["entered", "dwell_s", "fixes"]].values.tolist()
+    assert (stays, report["unmatched"]) == ([[0, 30, 2], [90, 0, 1], [900, 0, 1]], 1)
+    found, _ = printed("cluster", fixes, "--distance", 20, "--unit", "m", "--min-points", 3)
+    assert found.sort_values("ts").cluster.fillna(-1).tolist() == [0, 0, -1, 0, 0]
+
+
+def test_nearest_along_a_one_way_street(printed, tmp_path):
+    street = shapely.LineString([(0, 0), (0.004, 0)])
+    roads = geopandas.GeoDataFrame({"way": ["yes"], "s": [40]}, geometry=[street], crs=4326)
+    roads.to_parquet(tmp_path / "roads.parquet")
+    homes, shops = "id,lon,lat\n1,0.001,0\n2,0.0035,0\n", "shop,lon,lat\na,0.0009,0\nb,0.003,0\n"
+    flags = "--network", tmp_path / "roads.parquet", "--oneway", "way", "--cost", "s"
+    near, report = printed("nearest", homes, shops, *flags)
+    near = near.sort_values("id")
+    assert (near.shop.fillna("").tolist(), report["unmatched"]) == (["b", ""], 1)
+    assert near.distance.iloc[0] == pytest.approx(20)

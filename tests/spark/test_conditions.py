@@ -132,3 +132,13 @@ def test_sql_s_on_clause_is_the_same_condition(spark, sides, caplog, how):
 def test_a_bad_condition_is_named(sides, condition, message):
     with pytest.raises(sg.InputError, match=message):
         sg.join(*sides, condition=condition)
+
+
+def test_a_unit_is_no_column_and_a_list_is_an_argument(spark, sides):
+    condition, args = (
+        "datediff(hour, l.ts, r.ts) < 1 AND array_contains(:kinds, l.kind)",
+        {"kinds": ["van", "b'us"]},
+    )
+    expected = allowed(spark, condition.replace(":kinds", "array('van')")) & INSIDE
+    found = sg.join(*sides, condition=condition, args=args)
+    assert pairs(found) == oracle.ordered(np.argwhere(expected).tolist())

@@ -92,3 +92,46 @@ def test_a_run_counts_bad_rows_and_can_fail_on_them(spark, tmp_path):
     assert [main([*map(str, job), "--fail-over", f"bad_rows={n}%"]) for n in (40, 50)] == [3, 0]
     report = json.loads((tmp_path / "r.json").read_text())
     assert (report["bad_rows"], report["rows_out"]) == (3, 3)
+
+
+@pytest.mark.parametrize("later", ['"Ann"', "Ann"])
+@pytest.mark.parametrize("piece_bytes", [200, 1 << 20])
+def test_a_stray_quote_costs_only_its_own_row(spark, tmp_path, monkeypatch, later, piece_bytes):
+    monkeypatch.setattr(csv_pieces, "_PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr(csv_pieces, "_BLOCK_BYTES", 60)
+    names = {20: '"Joe', 70: later}
+    lines = [f"{n},{names.get(n, 'a')},1,2" for n in range(80)]
+    (path := tmp_path / "a.csv").write_text("\n".join(["id,name,lon,lat", *lines]))
+    with pytest.raises(sg.InputError, match="line 22 .* quote that is never closed"):
+        sg.read(spark, path)
+    df = sg.read(spark, path, bad_rows=tmp_path / "bad")
+    assert [row.id for row in df.collect()] == [n for n in range(80) if n != 20]
+    assert pq.read_table(tmp_path / "bad")["row"].to_pylist() == [lines[20]]
+
+
+@pytest.mark.parametrize("schema", [None, "id int, lon double, lat double"])
+@pytest.mark.parametrize(
+    ("text", "bad"),
+    [
+        ("id\tlon\tlat\n1\t4,895\t52,37\n", []),
+        ("id;lon;lat\n1;4.895;52.37\n", []),
+        ("id,lon,lat\n2,1,1,1\n1,4.895,52.37\n", [2]),
+        ("name,id,lon,lat\na,1,4.895,52.37\nTotal,1,,\n\n", [3]),
+    ],
+)
+def test_good_rows_stay_and_others_go(spark, tmp_path, schema, text, bad):
+    (path := tmp_path / "a.csv").write_text(text)
+    df = sg.read(spark, path, schema=schema, bad_rows=tmp_path / "bad")
+    assert [(row.id, row.lon, row.lat) for row in df.collect()] == [(1, 4.895, 52.37)]
+    assert pq.read_table(tmp_path / "bad")["line"].to_pylist() == bad
+
+
+@pytest.mark.parametrize("name", ["kept", "kept.csv"])
+def test_bad_rows_replace_only_bad_rows(spark, tmp_path, name):
+    (path := tmp_path / "feed.csv").write_text(FEED)
+    for _ in range(2):
+        good = sg.read(spark, path, bad_rows=tmp_path / f"bad_{name}")
+    sg.write(good, tmp_path / name)
+    with pytest.raises(sg.InputError, match="holds something else"):
+        sg.read(spark, path, bad_rows=tmp_path / name)
+    assert sg.read(spark, tmp_path / name).count() == 3

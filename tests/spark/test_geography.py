@@ -45,12 +45,12 @@ POINTS = [*shapely.points(*anywhere(400)), shapely.Point(5, -90), shapely.Point(
 
 
 def s2(test, left, right):
-    connection = pytest.importorskip("sedonadb").connect()
-    for name, shapes in (("l", left), ("r", right)):
-        rows = pa.table({"id": np.arange(len(shapes)), "g": shapely.to_wkb(shapes)})
-        connection.create_data_frame(rows).to_view(name)
+    tables = {
+        name: pa.table({"id": np.arange(len(shapes)), "g": shapely.to_wkb(shapes)})
+        for name, shapes in (("l", left), ("r", right))
+    }
     query = f"SELECT {test}(ST_GeogFromWKB(l.g), ST_GeogFromWKB(r.g)) FROM l, r ORDER BY l.id, r.id"
-    return connection.sql(query).to_arrow_table()[0].to_numpy().reshape(len(left), len(right))
+    return np.reshape(oracle.in_sedonadb(query, **tables), (len(left), len(right)))
 
 
 def geography(spark, shapes, name="id"):

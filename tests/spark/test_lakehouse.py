@@ -237,3 +237,59 @@ def test_the_nightly_job_can_be_run_again(city, spark):
     tagged = deltalake.DeltaTable("sparkgeo-demo/lake/tagged").to_pyarrow_table()
     day = city[city.day == datetime.date(2024, 5, 1)]
     assert (len(tagged), tagged["zone"].null_count) == (len(day), (~day.on_land).sum())
+
+
+def test_a_delta_table_opens_after_another_engine_merges_a_schema(spark, tmp_path):
+    sg.write(frame(spark, ["POINT (1 2)"], crs=32618), tmp_path, format="delta")
+    theirs = pa.table({"id": [7], "geometry": [shapely.Point(3, 4).wkb], "note": ["a"]})
+    deltalake.write_deltalake(tmp_path, theirs, mode="append", schema_mode="merge")
+    sg.write(sg.read(spark, tmp_path).where("id = 7"), tmp_path, mode="append")
+    assert logged(tmp_path) == [0, 7, 7]
+    assert GeometryType.of(sg.read(spark, tmp_path).schema["geometry"]).crs == "EPSG:32618"
+
+
+def test_first_rows_settle_a_delta_table_and_its_rules_outlast_an_overwrite(spark, tmp_path):
+    key = pa.field("id", pa.int64(), False, {"comment": "the key"})
+    deltalake.DeltaTable.create(tmp_path / "a", pa.schema([key, ("geometry", pa.binary())]))
+    shape = frame(spark, [shapely.box(0, 0, 0.01, 0.01)], crs=4269)
+    for mode in ("append", "overwrite"):
+        sg.write(shape, tmp_path / "a", mode=mode)
+        kept = sg.read(spark, tmp_path / "a").schema
+        assert GeometryType.of(kept["geometry"]).crs == "EPSG:4269"
+        assert kept["id"].metadata == {"comment": "the key"}
+    with pytest.raises(sg.InputError, match="NOT NULL"):
+        sg.write(shape.withColumn("id", F.expr("bigint(null)")), tmp_path / "a", mode="overwrite")
+    shape = shape.withColumn("closes", F.expr("timestamp'9999-12-31 23:59:59-05:00'"))
+    sg.write(shape.where("id < 0"), tmp_path / "b", format="delta", h3=7)
+    sg.write(shape, tmp_path / "b", mode="append")
+    assert dict(sg.read(spark, tmp_path / "b").dtypes)["h3_7"] == "array<bigint>"
+    assert logged(tmp_path / "b") == [0]
+
+
+def test_a_catalog_table_loses_nothing(spark, tmp_path):
+    spark.sql(f"CREATE DATABASE careful LOCATION '{tmp_path}/db'")
+    name, path = "careful.t", "table:careful.t"
+    try:
+        two = frame(spark, ["POINT (1 2)", "POINT (3 4)"]).selectExpr("*", "1 n", "id day")
+        two.write.saveAsTable(name, partitionBy="day", path=str(tmp_path / "outside"))
+        overwrite = {"mode": "overwrite", "drop_partitions": True}
+        with pytest.raises(Exception, match="on purpose"):
+            sg.write(
+                two.withColumn("n", F.expr("int(raise_error('on purpose'))")), path, **overwrite
+            )
+        assert sg.write(sg.read(spark, path).where("id = 1"), path, **overwrite) == 1
+        assert [each.name for each in (tmp_path / "outside").glob("day=*")] == ["day=1"]
+        for rows, options, message in [
+            (two.withColumn("n", F.lit(2.75)), {}, "int in the table .* double"),
+            (sg.with_geometry(two, "geometry", edges="spherical"), {}, "planar .* spherical"),
+            (two, {"partition_by": ["day", "n"]}, "keeps its partitioning"),
+        ]:
+            with pytest.raises(sg.InputError, match=message):
+                sg.write(rows, path, mode="overwrite_partitions", **options)
+        assert [row.id for row in spark.table(name).collect()] == [1]
+        assert [
+            row.tableName
+            for row in spark.sql("SHOW TABLES IN careful").where("NOT isTemporary").collect()
+        ] == ["t"]
+    finally:
+        spark.sql("DROP DATABASE careful CASCADE")

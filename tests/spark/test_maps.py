@@ -110,3 +110,17 @@ def test_a_notebook_runs(spark, path, monkeypatch):
             exec(cell.source, names)
     shutil.rmtree(names["folder"])
     assert pyplot.get_fignums()
+
+
+def test_close_numbers_and_places_beside_180_stay_apart_and_together(spark):
+    fiji = points_at(spark, 40, "(179.8 + id / 100 + 180) % 360 - 180", "-17")
+    ax = sg.plot(fiji.selectExpr("*", "1000 + id / 100 depth"), "depth", scale="quantile")
+    assert len({text.get_text() for text in ax.get_legend().get_texts()}) == 7
+    assert 179 < min(ax.get_xlim()) < 180 < max(ax.get_xlim()) < 181 and not ax.get_title()
+    for options, message in [
+        ({"color": "blu"}, "not a colour"),
+        ({"ax": ax, "crs": 3857}, "first layer"),
+        ({"column": "geometry"}, "is the geometry"),
+    ]:
+        with pytest.raises(sg.InputError, match=message):
+            sg.plot(fiji, **options)

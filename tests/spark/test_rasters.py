@@ -153,3 +153,16 @@ def test_bad_rasters_are_named(spark, tmp_path):
             sg.zonal_stats(zones, tmp_path / name)
     with pytest.raises(sg.InputError, match="from 1 to 1"):
         sg.sample(zones, good, band=2)
+
+
+def test_a_rounded_nodata_and_a_repeated_column_are_left_out(spark, tmp_path):
+    values = np.ones((3, 361), np.float32)
+    values[0, 359] = np.finfo(np.float32).min
+    path = write(tmp_path / "a.tif", values, Affine(1, 0, -180.5, 0, -1, 3), nodata=-3.40282e38)
+    zone = frame(spark, [shapely.box(170, 0, 190, 3)])
+    found = sg.zonal_stats(zone, path, ["count", "sum"], band=np.int64(1)).first()
+    assert (found["count"], found["sum"]) == pytest.approx((59, 59))
+    assert (
+        sg.sample(frame(spark, ["POINT (179 2.5)", "POINT (180 2.5)"]), path).toPandas().value.sum()
+        == 1
+    )

@@ -217,6 +217,7 @@ def test_an_explicit_cross_join_and_other_sql_pass_through_unchanged(spark):
     assert tuple(ours) == (*spark.sql(f"SELECT {others}").first(), 1)
 
 
+@pytest.mark.slow
 def test_the_taxi_recipes(spark, taxi, trips):
     def one(query, args=None):
         return tuple(sg.sql(spark, query, args).first())
