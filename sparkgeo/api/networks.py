@@ -68,4 +68,4 @@ def network(
         )
     directions = directions_of(rows[names[0]]) if names else np.zeros(len(rows), int)
     graph = Graph.of(lines, side.crs or "", directions, costs, float(max_snap_m))
-    return Network(broadcast(roads.sparkSession, graph), len(graph.xyz), len(graph.ends))
+    return Network(graph, broadcast(roads.sparkSession, graph))

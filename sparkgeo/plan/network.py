@@ -6,11 +6,12 @@ from sparkgeo.matching.road_graph import Graph
 from sparkgeo.spark.broadcast import BroadcastValue
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    graph: BroadcastValue[Graph]
-    nodes: int
-    edges: int
+    """A Spark Connect client cannot open what it has broadcast, so it keeps the `graph` too."""
+
+    graph: Graph
+    shared: BroadcastValue[Graph]
 
     def __repr__(self) -> str:
-        return f"a network of {self.nodes:,} nodes and {self.edges:,} edges"
+        return f"a network of {len(self.graph.xyz):,} nodes and {len(self.graph.ends):,} edges"
