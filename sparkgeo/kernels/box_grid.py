@@ -39,10 +39,21 @@ def build_box_grid(
     """
     if not 0 < len(boxes) * across**2 < most_entries:
         return None
-    some, counts = boxes[:: len(boxes) // 4096 + 1], np.empty(len(boxes))
+    some = boxes[:: len(boxes) // 4096 + 1]
     with np.errstate(all="ignore"):
         x, y = (across / np.median(some[:, 2:] - some[:, :2], axis=0)).tolist()
-    count_cells(frozen(boxes), (x, y), counts)
+    return box_grid_at((x, y), boxes, owners, most_entries, fewest_bits)
+
+
+def box_grid_at(
+    scale: tuple[float, float],
+    boxes: Floats,
+    owners: Integers,
+    most_entries: int,
+    fewest_bits: int = 1,
+) -> BoxGrid | None:
+    """`scale` is the cells to a unit along each axis."""
+    count_cells(frozen(boxes), scale, counts := np.empty(len(boxes)))
     if not counts.sum() < most_entries:
         return None
     if (np.diff(owners) < 0).any():
@@ -50,7 +61,7 @@ def build_box_grid(
         boxes, owners = boxes[order], owners[order]
     bits = min(max((int(counts.sum()).bit_length() + 1) // 2, fewest_bits), _MOST_SIDE_BITS)
     first, item = np.zeros((1 << 2 * bits) + 1, np.int32), np.empty(int(counts.sum()), np.int32)
-    grid = BoxGrid((x, y), bits, first, item)
+    grid = BoxGrid(scale, bits, first, item)
     _list_boxes(frozen(boxes), owners.astype(np.int32), grid, np.empty_like(item))
     return grid._replace(item=item[: first[-1]])
 

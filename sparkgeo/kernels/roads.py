@@ -1,19 +1,16 @@
-"""A street network as flat arrays: snapping to it, and Dijkstra's search along it."""
+"""A street network as flat arrays: Dijkstra's search along it."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from sparkgeo.arrays import Flags, Floats, Integers
-from sparkgeo.kernels.box_tree import OVERFLOW, BoxTree
-from sparkgeo.kernels.intrinsics import stack_floats, stack_integers
+from sparkgeo.kernels.box_tree import OVERFLOW
 from sparkgeo.kernels.jit import helper, kernel
-from sparkgeo.kernels.walk import DONE, WALK_FLOATS, WALK_INTEGERS, next_near, start_walk
+from sparkgeo.kernels.snapping import Snaps
 
 # Sums of the same costs in another order differ by less than this share.
 _ROUNDING = 1 + 1e-12
-_AT_A_NODE_M = 1e-6
 
 
 class Ways(NamedTuple):
@@ -28,13 +25,6 @@ class Ways(NamedTuple):
     arcs: Integers
     costs: Floats
     backward: int
-
-
-class Snaps(NamedTuple):
-    """Each point's edge, or -1, and the share of the way along it."""
-
-    edge: Integers
-    share: Floats
 
 
 class Labels(NamedTuple):
@@ -65,50 +55,8 @@ class Scratch(NamedTuple):
 
 
 @helper
-def _foot(
-    ends: Integers, xyz: Floats, edge: int, x: float, y: float, z: float
-) -> tuple[float, float]:
-    """Return the distance to an edge's nearest place, and the share of the way along it."""
-    a, b = ends[edge, 0], ends[edge, 1]
-    dx, dy, dz = xyz[b, 0] - xyz[a, 0], xyz[b, 1] - xyz[a, 1], xyz[b, 2] - xyz[a, 2]
-    x, y, z = x - xyz[a, 0], y - xyz[a, 1], z - xyz[a, 2]
-    length, along = dx * dx + dy * dy + dz * dz, x * dx + y * dy + z * dz
-    near = _AT_A_NODE_M * math.sqrt(length)
-    t = 0.0 if along <= near else 1.0 if along >= length - near else along / length
-    x, y, z = x - t * dx, y - t * dy, z - t * dz
-    return math.sqrt(x * x + y * y + z * z), t
-
-
-@kernel
-def snap(
-    tree: BoxTree,
-    ends: Integers,
-    xyz: Floats,
-    places: Floats,
-    order: Integers,
-    most: float,
-    out: Snaps,
-) -> None:
-    """Find each point's nearest place on the edges, which are the tree's leaves."""
-    state, gaps, last = stack_integers(WALK_INTEGERS), stack_floats(WALK_FLOATS), 0
-    for row in order:
-        x, y, z = places[row, 0], places[row, 1], places[row, 2]
-        # The last point's edge is near, which spares most of the walk.
-        box, edge, share = (x, y, z, x, y, z), -1, 0.0
-        least = min(most, _foot(ends, xyz, last, x, y, z)[0])
-        start_walk(tree, 0, len(ends), box, least + _AT_A_NODE_M, state, gaps)
-        leaf = next_near(tree, box, least + _AT_A_NODE_M, state, gaps)
-        while leaf != DONE:
-            gap, t = _foot(ends, xyz, leaf, x, y, z)
-            if gap < least or (gap == least and (edge < 0 or leaf < edge)):
-                least, edge, share, last = gap, leaf, t, leaf
-            leaf = next_near(tree, box, least + _AT_A_NODE_M, state, gaps)
-        out.edge[row], out.share[row] = edge, share
-
-
-@helper
 def _before(heap: Scratch, at: int, key: float, member: int) -> bool:
-    return bool(heap.keys[at] < key or (heap.keys[at] == key and heap.members[at] < member))
+    return bool((heap.keys[at] < key) | ((heap.keys[at] == key) & (heap.members[at] < member)))
 
 
 @helper
@@ -123,17 +71,16 @@ def _push(heap: Scratch, size: int, key: float, member: int) -> int:
 
 @helper
 def _pop(heap: Scratch, size: int) -> int:
+    """The gap sinks to a leaf with no branch to mistake, and the last entry rises from there."""
     size, at = size - 1, 0
     key, member = heap.keys[size], heap.members[size]
     while 2 * at + 1 < size:
         child = 2 * at + 1
-        child += child + 1 < size and _before(
-            heap, child + 1, heap.keys[child], heap.members[child]
+        child += _before(heap, child + 1, heap.keys[child], heap.members[child]) & (
+            child + 1 < size
         )
-        if not _before(heap, child, key, member):
-            break
         heap.keys[at], heap.members[at], at = heap.keys[child], heap.members[child], child
-    heap.keys[at], heap.members[at] = key, member
+    _push(heap, at, key, member)
     return size
 
 

@@ -1,5 +1,6 @@
 """A street network's graph, made from lines."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,14 +13,16 @@ from sparkgeo.geometry.buffers import from_records
 from sparkgeo.geometry.crs import WGS84, full_turn
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.metric import Metric
+from sparkgeo.kernels.box_grid import BoxGrid, box_grid_at
 from sparkgeo.kernels.box_tree import BoxTree, curve_order, tree_over
 from sparkgeo.kernels.density import place_in_space
-from sparkgeo.kernels.roads import Snaps, Ways, snap
+from sparkgeo.kernels.roads import Ways
 from sparkgeo.kernels.shapes import LINES, vertex_counts
+from sparkgeo.kernels.snapping import Snaps, snap
 from sparkgeo.matching.groups import numbered
 from sparkgeo.matching.pairs import Pairs
 
-# A graph takes about 130 bytes an edge, and five times that while it is built.
+# A graph takes about 160 bytes an edge, and five times that while it is built.
 MOST_EDGES = 20_000_000
 # A longer edge is cut, as the chord of this one lies 2 cm under the ground.
 _LONGEST_EDGE_M = 1000.0
@@ -57,6 +60,7 @@ class Graph:
     xyz: Floats
     axes: Floats
     tree: BoxTree
+    grid: BoxGrid
     max_snap_m: float
 
     @classmethod
@@ -88,15 +92,16 @@ class Graph:
         ends, both_ways = _merged(nodes[pairs], [each[:, None] + closed for each in weights])
         ends, both_ways, xyz = _shortened(ends, both_ways, shapes.xy[firsts], xyz[firsts], crs)
         axes = np.linalg.svd(xyz[:: len(xyz) // 99 + 1].mean(axis=0, keepdims=True))[2][::-1]
-        order = curve_order(*(xyz := _turned(xyz, axes)).take(ends[:, 0], 0).T[:2])
-        ends, both_ways = ends.take(order, 0).ravel(), [each.take(order, 0) for each in both_ways]
-        # Numbered along the curve, a node's neighbours lie near it in memory.
-        nodes, firsts = numbered([pa.array(ends)], len(ends), True)
-        ends, xyz = nodes.astype(np.int32).reshape(-1, 2), xyz.take(ends[firsts], 0)
-        a, b = xyz.take(ends[:, 0], 0), xyz.take(ends[:, 1], 0)
-        tree = tree_over(np.hstack([np.minimum(a, b), np.maximum(a, b)]), np.arange(len(ends)))
-        first, arcs = Pairs(ends.ravel().astype(np.int64), np.arange(ends.size)).by_probe(len(xyz))
-        return cls(ends, first, arcs, both_ways[0], both_ways[-1], xyz, axes, tree, max_snap_m)
+        # Numbered along a curve, a node's neighbours lie near it in memory.
+        order = curve_order(*np.ascontiguousarray((xyz := _turned(xyz, axes)).T[:2]))
+        numbers = np.empty(len(xyz), np.int32)
+        numbers[order], xyz = np.arange(len(xyz)), xyz.take(order, 0)
+        ends = numbers[ends]
+        order = Pairs(ends[:, 0].astype(np.int64), np.arange(len(ends))).by_probe(len(xyz))[1]
+        ends, both_ways = ends.take(order, 0), [each.take(order, 0) for each in both_ways]
+        arcs = Pairs(ends.ravel().astype(np.int64), np.arange(ends.size)).by_probe(len(xyz))
+        metres, spent = both_ways[0], both_ways[-1]
+        return cls(ends, *arcs, metres, spent, xyz, axes, *_indexed(xyz, ends), max_snap_m)
 
     def ways(self, unit: str, backward: bool) -> Ways:
         costs = self.costs if unit == "cost" else self.metres
@@ -105,10 +110,33 @@ class Graph:
     def snapped(self, points: Points) -> Snaps:
         found = Snaps(np.full(len(points.x), -1), np.zeros(len(points.x)))
         rows = np.flatnonzero(np.isfinite(points.x))
-        order = rows[curve_order(points.x[rows], points.y[rows])]
-        place_in_space(frozen(np.column_stack(points)), xyz := np.empty((len(points.x), 3)))
-        snap(self.tree, self.ends, self.xyz, _turned(xyz, self.axes), order, self.max_snap_m, found)
+        if not _is_in_order(points.x[rows[:999]]):
+            rows = rows[curve_order(points.x[rows], points.y[rows])]
+        place_in_space(frozen(np.column_stack(points.take(rows))), xyz := np.empty((len(rows), 3)))
+        some, places = Snaps(np.empty_like(rows), np.empty(len(rows))), _turned(xyz, self.axes)
+        snap(self.grid, self.tree, self.ends, self.xyz, places, self.max_snap_m, some)
+        found.edge[rows], found.share[rows] = some
         return found
+
+
+def _is_in_order(x: Floats) -> bool:
+    """Guess whether each place is near the one before."""
+    return len(x) < 2 or bool(np.abs(np.diff(x)).mean() < np.ptp(x) / 10)
+
+
+def _indexed(xyz: Floats, ends: Integers) -> tuple[BoxTree, BoxGrid]:
+    """The grid's squares are as wide as the usual edge is long."""
+    a, b, edges = xyz.take(ends[:, 0], 0), xyz.take(ends[:, 1], 0), np.arange(len(ends))
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    scale = 1 / max(float(np.median(_chords(xyz, ends[:: len(ends) // 999 + 1]))), 1.0)
+    with ThreadPoolExecutor(1) as pool:
+        tree = pool.submit(lambda: tree_over(np.hstack([low, high]), edges))
+        grid = box_grid_at(
+            (scale, scale), np.hstack([low[:, :2], high[:, :2]]), edges, 10 * len(ends)
+        )
+    return tree.result(), grid or BoxGrid(
+        (1.0, 1.0), 0, np.zeros(2, np.int32), np.empty(0, np.int32)
+    )
 
 
 def _on_globe(xy: Floats, crs: str) -> tuple[Floats, Floats]:
@@ -139,9 +167,9 @@ def _ground_lengths(places: Floats, xyz: Floats, pairs: Integers) -> Floats:
 def _merged(ends: Integers, weights: list[Floats]) -> tuple[Integers, list[Floats]]:
     """Make one edge of those between the same nodes, as where each direction has its own row."""
     low, high = np.minimum(*ends.T).astype(np.int64), np.maximum(*ends.T)
-    edges, firsts = numbered([pa.array(low << 32 | high)], len(ends), True)
-    if len(firsts) == len(ends):
+    if np.diff(np.sort(keys := low << 32 | high)).all():
         return ends, weights
+    edges, firsts = numbered([pa.array(keys)], len(ends), True)
     is_turned, merged = ends[:, :1] != ends[firsts[edges], :1], []
     for each in weights:
         merged.append(np.full((len(firsts), 2), np.inf))

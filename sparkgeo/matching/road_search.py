@@ -17,13 +17,13 @@ from sparkgeo.kernels.roads import (
     Found,
     Labels,
     Scratch,
-    Snaps,
     Targets,
     find_along,
     label_nodes,
     reach_from_any,
 )
 from sparkgeo.kernels.shapes import POINT
+from sparkgeo.kernels.snapping import Snaps
 from sparkgeo.matching.columns import Columns
 from sparkgeo.matching.near_index import NearIndex
 from sparkgeo.matching.near_search import NearSearch
