@@ -59,6 +59,7 @@ def test_a_geopackage_of_several_layers_asks_which(spark, tmp_path):
 @pytest.mark.parametrize(
     "column", ["stamp", "naive", "day", "money", "tags", "nested", "kind", "unsigned", "a.b"]
 )
+@pytest.mark.slow
 def test_tasks_that_read_files_give_what_spark_reads(spark, tmp_path, square, column):
     moment = datetime.datetime(2023, 10, 29, 1, 30, 0, 123000)
     values = {
@@ -161,6 +162,7 @@ if SPARK_VERSION >= (4, 2):
 
 
 @pytest.mark.parametrize("source", SOURCE_COLUMNS)
+@pytest.mark.slow
 def test_any_geometry_column_joins_and_is_written_as_wkb(spark, tmp_path, square, source):
     df = (
         spark.range(1)

@@ -101,6 +101,7 @@ def test_a_plan_shows_as_a_table(spark):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_notebook_runs(spark, path, monkeypatch):
     monkeypatch.setenv("SPARKGEO_TRIPS", "20000")
     notebook, names = nbformat.read(path, 4), {}

@@ -64,6 +64,7 @@ def test_awkward_values_survive_on_both_sides(spark, route):
         assert as_text(joined, brought) == [*expected, (None,) * len(names)]
 
 
+@pytest.mark.slow
 def test_any_names_come_out_unique_with_their_own_values(spark, route):
     internal = ["key", "matched", "partitions", "l0", "r1", "origin", "count", "a`b c"]
     left = frame(spark, ["POINT (1 1)"]).selectExpr("1L id", "2L id_right", "3L `a.b`", "geometry")

@@ -193,6 +193,7 @@ def test_a_chain_of_calls_is_one_pass(spark, folder, zones, feed, tmp_path, caps
     ],
     ids=["partitioned", "broadcast", "filtered", "nearest", "partitioned nearest"],
 )
+@pytest.mark.slow
 def test_a_side_that_spark_computes_is_computed_once(spark, zones, tmp_path, call):
     log = str(tmp_path / "computed")
 

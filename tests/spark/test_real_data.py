@@ -13,6 +13,8 @@ import sparkgeo as sg
 from tests import oracle
 from tests.spark.support import STRATEGIES, frame
 
+pytestmark = pytest.mark.slow
+
 EXACT_MODES = [
     {"mode": "auto"},
     {"mode": "exact"},
@@ -83,7 +85,6 @@ def test_approximate_h3_errs_rarely_and_only_within_its_bound(data, uber, taxi_z
         ("nyc/uber_pickups_2014_04.parquet", ["lon", "lat"], [("base", "=", "B02512")], 32618),
     ],
 )
-@pytest.mark.slow
 def test_local_points_meet_world_polygons(
     spark, data, tmp_path, file, columns, where, crs, strategy
 ):
@@ -113,7 +114,6 @@ def test_left_on_wins_over_the_marked_geometry(trips, taxi_zones):
     assert tuple(both.agg(F.count("*"), same).first()) == (39_716, 2913)
 
 
-@pytest.mark.slow
 def test_each_vertex_gets_one_zip_area_under_any_partitioning(spark, data):
     path = data / "us/zcta_2010_ca.parquet"
     areas = geopandas.read_parquet(path).sort_values("ZCTA5CE10", ignore_index=True)
@@ -150,7 +150,6 @@ def test_each_vertex_gets_one_zip_area_under_any_partitioning(spark, data):
         ),
     ],
 )
-@pytest.mark.slow
 def test_real_lines_and_polygons_agree_with_geos(spark, data, left, right, predicate, strategy):
     a, b = (oracle.repaired(geopandas.read_parquet(data / file).geometry) for file in (left, right))
     found = shapely.STRtree(b).query(a, predicate)

@@ -9,6 +9,7 @@ from tests.spark.support import frame, pairs
 
 
 @pytest.mark.parametrize("most_rows", [0, 100])
+@pytest.mark.slow
 def test_every_call_works_with_no_checkpoint(spark, monkeypatch, tmp_path, most_rows):
     def refuse(*args, **options):
         raise RuntimeError("not supported on serverless compute")

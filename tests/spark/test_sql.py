@@ -140,6 +140,7 @@ def test_a_view_follows_its_tables(spark):
     assert spark.table("inside").collect() == [(1,)]
 
 
+@pytest.mark.slow
 def test_a_subquery_is_evaluated_once(spark, tmp_path):
     def logged(value):
         with (tmp_path / "calls").open("a") as calls:

@@ -149,6 +149,7 @@ def test_boxes_and_cells_are_not_trusted_once_the_geometry_changes(spark, table,
         assert sg.filter(df, (24, 24, 26, 26)).count() == len(POINTS)
 
 
+@pytest.mark.slow
 def test_an_indexed_frame_is_trusted_only_when_vouched_for(spark, zones):
     wide = frame(spark, POINTS, "l").withColumns({f"c{i}": F.lit(i) for i in range(30)})
     indexed = sg.index(wide, h3=4)

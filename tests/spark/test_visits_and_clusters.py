@@ -11,6 +11,7 @@ from tests.test_visits_and_density import dbscan, same_partition, stays_by_loop
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.slow
 def test_real_buses_stay_in_overlapping_zones(spark, data, strategy):
     buses = sg.read(spark, data / "tracks/liverpool_bus_route14.csv")
     rows = buses.collect()
