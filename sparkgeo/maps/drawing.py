@@ -55,7 +55,7 @@ def plot(
     """
     layer, pyplot = map_layer(source, column, max_rows, False), optional("matplotlib.pyplot")
     colours = colours_of(layer, cmap, scale, color)
-    ax = ax or pyplot.subplots(figsize=(8, 6), layout="constrained")[1]
+    ax = ax or pyplot.subplots(figsize=(8, 6), layout="compressed")[1]
     if crs and (first := _systems.get(ax)) and not same_crs(crs_text(first), crs_text(crs)):
         raise InputError(f"these axes are not in crs={crs!r}. Give it with their first layer.")
     rows, crs = layer.rows, _systems.setdefault(ax, crs_text(crs) if crs else layer.rows.crs)

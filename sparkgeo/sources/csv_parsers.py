@@ -84,9 +84,10 @@ def _number(kind: pa.DataType, mark: str, text: pa.Array) -> pa.Array:
         and pc.any(pc.match_substring_regex(text, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).as_py()
     ):
         raise pa.ArrowInvalid("a point before three digits may mark thousands")
-    return pc.replace_substring_regex(
-        pc.replace_substring(text, mark, "."), r"^\+([\d.])", r"\1"
-    ).cast(kind)
+    text = pc.replace_substring_regex(pc.replace_substring(text, mark, "."), r"^\+([\d.])", r"\1")
+    if pa.types.is_integer(kind):  # pandas writes 7.0 in a column that has nulls
+        text = pc.replace_substring_regex(text, r"(\d)\.0{1,2}$", r"\1")
+    return text.cast(kind)
 
 
 def _instant(zone: str, text: pa.Array) -> pa.Array:

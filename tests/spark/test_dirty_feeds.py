@@ -114,7 +114,7 @@ def test_a_stray_quote_costs_only_its_own_row(spark, tmp_path, monkeypatch, late
     ("text", "bad"),
     [
         ("id\tlon\tlat\n1\t4,895\t52,37\n", []),
-        ("id;lon;lat\n1;4.895;52.37\n", []),
+        ("id;lon;lat\n1.0;4.895;52.37\n", []),
         ("id,lon,lat\n2,1,1,1\n1,4.895,52.37\n", [2]),
         ("name,id,lon,lat\na,1,4.895,52.37\nTotal,1,,\n\n", [3]),
     ],

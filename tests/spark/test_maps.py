@@ -117,6 +117,10 @@ def test_close_numbers_and_places_beside_180_stay_apart_and_together(spark):
     fiji = points_at(spark, 40, "(179.8 + id / 100 + 180) % 360 - 180", "-17")
     ax = sg.plot(fiji.selectExpr("*", "1000 + id / 100 depth"), "depth", scale="quantile")
     assert len({text.get_text() for text in ax.get_legend().get_texts()}) == 7
+    square = frame(spark, [shapely.box(0, 0, 1, 1)]).selectExpr("*", "repeat('long ', 5) name")
+    legend = sg.plot(square, "name").get_legend()
+    legend.figure.canvas.draw()
+    assert legend.get_window_extent().x1 <= legend.figure.bbox.x1
     assert 179 < min(ax.get_xlim()) < 180 < max(ax.get_xlim()) < 181 and not ax.get_title()
     for options, message in [
         ({"color": "blu"}, "not a colour"),
