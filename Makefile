@@ -30,6 +30,7 @@ test-oldest: $(VENV)/.oldest java
 $(VENV)/.oldest: setup.py tests/oldest.txt | $(BIN)/python
 	$(OLDEST_PYTHON) -m venv --clear $(VENV)/oldest
 	SPARKGEO_OWN_SPARK=1 $(VENV)/oldest/bin/pip install --quiet --editable . --requirement tests/oldest.txt
+	$(VENV)/oldest/bin/pip install --quiet --no-deps rasterio==1.4.4  # it would upgrade NumPy
 	@touch $@
 
 test-slow: $(VENV)/.dev java

@@ -57,7 +57,11 @@ CELL = h3.latlng_to_cell(45, 100, 6)
 NUMBER, CORNERS = h3.str_to_int(CELL), [corner[::-1] for corner in h3.cell_to_boundary(CELL)]
 CENTRE = shapely.Point(h3.cell_to_latlng(CELL)[::-1])
 SQUARE, BEND = "'POLYGON ((0 0, 2 0, 2 2, 0 2, 0 0))'", "'LINESTRING (0 0, 2 0, 2 2)'"
-COVER = h3.h3shape_to_cells_experimental(h3.geo_to_h3shape(shapely.box(0, 0, 2, 2)), 3, "overlap")
+COVER = [
+    cell
+    for cell in h3.grid_disk(h3.latlng_to_cell(1, 1, 3), 5)
+    if shapely.Polygon(h3.cell_to_boundary(cell)).intersects(shapely.box(0, 0, 2, 2))
+]
 FILL = h3.geo_to_cells(shapely.box(0, 0, 2, 2), 3)
 
 
@@ -93,7 +97,7 @@ KNOWN = {
     f"ST_NumGeometries(ST_Split({SQUARE}, 'LINESTRING (1 -1, 1 3)'))": 2, "ST_OffsetCurve('LINESTRING (0 0, 2 0)', 1)": "LINESTRING (0 1, 2 1)",
     f"ST_NumGeometries(ST_VoronoiPolygons({BEND}))": 3, f"ST_NumGeometries(ST_VoronoiLines({BEND}))": 3, f"ST_Area(ST_Expand({SQUARE}, 1, 2))": 24.0,
     f"ST_XMax(ST_MinimumBoundingCircle({SQUARE}))": 1 + 2**0.5, f"ST_MinimumBoundingRadius({SQUARE})": ["POINT (1 1)", 2**0.5],
-    "ST_MaximumInscribedCircle('POLYGON ((0 0, 4 0, 0 3, 0 0))')": ["POINT (1 1)", ..., 1.0], f"ST_Intersection_Agg(ST_Dump('GEOMETRYCOLLECTION (LINESTRING (1 1, 5 1), {SQUARE[1:-1]})'))": "LINESTRING (1 1, 2 1)",
+    f"ST_MaximumInscribedCircle({SQUARE})": ["POINT (1 1)", ..., 1.0], f"ST_Intersection_Agg(ST_Dump('GEOMETRYCOLLECTION (LINESTRING (1 1, 5 1), {SQUARE[1:-1]})'))": "LINESTRING (1 1, 2 1)",
     f"ST_YMax(ST_TessellateGeom({ARC}))": math.degrees(math.atan(2 * math.tan(math.radians(50)))), "ST_YMax(ST_TessellateGeog('LINESTRING (0 50, 9 50)'))": 50.0,
     f"ST_ClosestPoint({BEND}, 'POINT (1 -3)')": "POINT (1 0)", f"ST_ShortestLine({BEND}, 'POINT (5 1)')": "LINESTRING (2 1, 5 1)", f"ST_LongestLine({BEND}, 'POINT (5 1)')": "LINESTRING (0 0, 5 1)",
     # SedonaDB reads the matrix by columns, and PostGIS by rows.

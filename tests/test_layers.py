@@ -67,3 +67,9 @@ def test_help_shows_every_option_and_an_example(name):
     assert all(each.annotation is not each.empty for each in parameters)
     assert all(each.kind != each.VAR_KEYWORD for each in parameters)
     assert f"sg.{name}(" in function.__doc__
+
+
+def test_the_package_imports_without_the_jvm_s_bridge():
+    """The Connect-only client has no Py4J, so only functions may import it."""
+    for path in (Path(__file__).parents[1] / "sparkgeo").rglob("*.py"):
+        assert not re.search(r"^(from|import) py4j", path.read_text(), re.MULTILINE), path

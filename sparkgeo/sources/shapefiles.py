@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _WIDEST_INTEGER = 18
 
 
 def _parts(shp: Dataset) -> dict[str, Any]:
-    found = {part.suffix.lower(): part for part in shp.parts()}
+    found = {PurePath(part.name).suffix.lower(): part for part in shp.parts()}
     return {suffix: found[suffix] for suffix in (".shp", ".shx", ".dbf") if suffix in found}
 
 

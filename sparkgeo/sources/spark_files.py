@@ -14,7 +14,6 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from py4j.protocol import Py4JError, Py4JJavaError
 from pyarrow.fs import FileInfo, FileSelector, FileType
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
@@ -24,6 +23,7 @@ from sparkgeo.errors import InputError, TableChangedError, is_denial
 from sparkgeo.sources.footers import Footers, not_parquet
 from sparkgeo.sources.journal import JOURNAL
 from sparkgeo.sources.row_groups import ParquetFile
+from sparkgeo.spark.session import is_connect
 
 # Spark's binaryFile source reads a file whole to give its footer, and no file of 2 GB.
 _MOST_SAMPLED_BYTES = 256 << 20
@@ -42,9 +42,13 @@ def binary_files(spark: SparkSession, paths: Sequence[str]) -> DataFrame:
 
 
 def spark_files(spark: SparkSession) -> "HadoopFiles | BinaryFiles":
+    if is_connect(spark):
+        return BinaryFiles(spark)
+    from py4j.protocol import Py4JError  # absent from the Connect-only client
+
     try:
         return HadoopFiles(spark)
-    except (AttributeError, Py4JError):  # Spark Connect and some platforms hide the JVM
+    except (AttributeError, Py4JError):  # some platforms hide the JVM
         return BinaryFiles(spark)
 
 
@@ -122,6 +126,8 @@ class _HadoopFile(io.RawIOBase):
 
 @contextlib.contextmanager
 def _as_os_errors() -> Iterator[None]:
+    from py4j.protocol import Py4JJavaError
+
     try:
         yield
     except Py4JJavaError as error:

@@ -130,6 +130,7 @@ def test_a_write_keeps_the_edges_and_no_box_of_mere_vertices_is_trusted(spark, t
         sg.union(arcs, frame(spark, [ARC]))
 
 
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 21, reason="PyArrow lacks the type")
 def test_parquet_s_geography_files_agree_with_s2(spark, conformance):
     files = [
         conformance / f"parquet-testing/geography-{kind}.parquet" for kind in ("lines", "polygons")
