@@ -73,6 +73,8 @@ def test_covers_of_the_world_a_polar_cap_and_a_wide_box(box, resolution):
 
 @pytest.mark.parametrize("resolution", [5, 9, 15])
 def test_a_cover_is_as_tight_as_h3_s_own_even_around_a_pentagon(resolution):
+    if not hasattr(h3, "h3shape_to_cells_experimental"):
+        pytest.skip("the oracle came with h3 4.2")
     lat, lon = h3.cell_to_latlng(h3.get_pentagons(resolution)[3])
     disc = shapely.Point(lon, lat).buffer(h3.average_hexagon_edge_length(resolution) / 6)
     cover = check_cover(disc, H3Grid(resolution, CRS), np.random.default_rng(1))

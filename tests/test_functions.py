@@ -64,6 +64,8 @@ def collected(group):
 
 def h3_cells(mode):
     def cells(g, resolution):
+        if not hasattr(h3, "h3shape_to_cells_experimental"):
+            pytest.skip("the oracle came with h3 4.2")
         return (
             []
             if g.is_empty

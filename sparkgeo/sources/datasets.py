@@ -4,7 +4,7 @@ import gzip
 import re
 import zipfile
 from dataclasses import dataclass
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from sparkgeo.errors import InputError, require_choice
@@ -57,8 +57,11 @@ class Dataset:
         if (path := self.path).is_dir():
             return [part for part in path.iterdir() if part.is_file()]
         # A path in a zip has no stem or suffix before Python 3.11.
-        stem, files = PurePath(path.name).stem, (p for p in path.parent.iterdir() if p.is_file())
-        return [part for part in files if PurePath(part.name).stem == stem]
+        stem, files = (
+            PurePosixPath(path.name).stem,
+            (p for p in path.parent.iterdir() if p.is_file()),
+        )
+        return [part for part in files if PurePosixPath(part.name).stem == stem]
 
     def head(self) -> bytes:
         """Return the text that GDAL looks at, having made sure that it leads nowhere else."""

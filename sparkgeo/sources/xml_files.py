@@ -19,7 +19,7 @@ _INCLUDE = re.compile(rb"(?i)<\s*([^\s<>:]+:)?include\b")
 
 def require_sound_xml(dataset: Dataset) -> None:
     for part in dataset.parts():
-        if part.suffix.lower() == ".xsd" and _INCLUDE.search(part.read_bytes()):
+        if part.name.lower().endswith(".xsd") and _INCLUDE.search(part.read_bytes()):
             raise InputError(
                 f"{part} includes other schemas, which sg.read does not follow. Move it away, and "
                 "the columns' types will be judged from their values."

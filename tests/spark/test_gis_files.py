@@ -63,6 +63,8 @@ def column(df, name):
     ],
 )
 def test_any_format_of_gdal_opens_alone_and_zipped(spark, tmp_path, file, driver):
+    if driver == "GPX":
+        pytest.importorskip("pyogrio", "0.13", "an older one leaves the names out of the file")
     (folder := tmp_path / "data").mkdir()
     layer(name=["a", "b"]).to_file(folder / file, driver=driver)
     before = sorted(folder.rglob("*"))
@@ -90,6 +92,7 @@ def test_a_sheet_gives_points_from_its_columns(spark, tmp_path):
 @pytest.mark.parametrize("in_tasks", [False, True])
 @pytest.mark.parametrize("suffix", ["gpkg", "fgb"])
 def test_times_keep_their_zone_or_their_lack_of_one(spark, tmp_path, monkeypatch, suffix, in_tasks):
+    pytest.importorskip("pandas", "2", "pyogrio cannot write the file with an older pandas")
     if in_tasks:
         monkeypatch.setattr(vector, "DRIVER_BYTES", 0)
     zoned, plain = pd.Timestamp("2024-01-15 08:30+05:30"), pd.Timestamp("2024-01-15 08:30")
@@ -383,7 +386,10 @@ def test_geopandas_values_make_the_round_trip(spark):
     ("frame", "message"),
     [
         (layer(a=[1], b=[2]).rename(columns={"b": "a"}), "are named 'a'"),
-        (layer(a=[dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 8)]), "mixes dates"),
+        (
+            layer(a=pd.Series([dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 8)], dtype=object)),
+            "mixes dates",
+        ),
     ],
 )
 def test_geopandas_values_that_would_be_lost_are_refused(spark, frame, message):
