@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -18,6 +19,8 @@ from benchmarks.workloads import SKEWED, WORKLOADS
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    # On Arm, SedonaDB does not load after PyArrow and GDAL without more thread-local room.
+    os.environ.setdefault("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=16384")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
