@@ -197,8 +197,11 @@ def _without_repeats(shapes: Objects, tolerance: Floats) -> Objects:
 def ST_Segmentize(geometry: Geometries, max_length: Floats) -> Geometries:
     """With vertices added until no edge is longer than this."""
     # GEOS would drop a part of a polygon that crosses itself.
-    shapes, is_area = geometry.unbroken.shapes, shapely.get_dimensions(geometry.shapes) == 2
-    shapes = np.where(is_area & ~shapely.is_valid(shapes), geometry.unbroken.repaired, shapes)
+    whole = geometry.unbroken
+    shapes = whole.shapes
+    is_broken = (shapely.get_dimensions(shapes) == 2) & ~shapely.is_valid(shapes)
+    if is_broken.any():
+        shapes = np.where(is_broken, whole.repaired, shapes)
     if not (max_length > 0).all() or (shapely.length(shapes) / max_length).sum() > MOST_VERTICES:
         raise InputError(
             f"ST_Segmentize needs a length over 0 that makes under {MOST_VERTICES:,} vertices in a batch."

@@ -62,8 +62,7 @@ class ConditionText:
         if (where := select.args["where"]).find(exp.Query):
             raise InputError("condition= takes no subquery. Join its rows to one side first.")
         for node in list(where.find_all(exp.Column, exp.Placeholder)):
-            is_value = isinstance(node, exp.Placeholder)
-            if is_value:
+            if isinstance(node, exp.Placeholder):
                 node.replace(exp.Var(this=self._sql_of(node.name)))
             elif not _is_unit(node):
                 node.replace(self._positional(node))

@@ -91,9 +91,10 @@ class Raster:
             tile.outlines(np.array([[0.01, 0.01, *np.subtract(tile.size, 0.01)]]))[0]
             for tile in tiles
         ]
+        tree = shapely.STRtree(inner)
         for shift in {0, full_turn(systems[0])}:
             moved = shapely.transform(inner, partial(np.add, (shift, 0)))
-            for a, b in shapely.STRtree(inner).query(moved, "intersects").T:
+            for a, b in tree.query(moved, "intersects").T:
                 if a < b or shift:
                     raise InputError(
                         f"the tiles {paths[a]} and {paths[b]} overlap{' at 180' * bool(shift)}, so "

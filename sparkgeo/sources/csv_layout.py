@@ -119,10 +119,10 @@ def _reading(
             break
     if not rows:
         return None
-    counts = Counter(_trimmed(row) for row, _ in rows[len(rows) // 2 :])
-    overall = Counter(_trimmed(row) for row, _ in rows)
+    widths = [_trimmed(row) for row, _ in rows]
+    counts, overall = Counter(widths[len(rows) // 2 :]), Counter(widths)
     usual = max(counts, key=lambda width: (counts[width], overall[width] * (width > 1), width))
-    at = next(at for at, (row, _) in enumerate(rows) if _trimmed(row) >= usual)
+    at = next(at for at, width in enumerate(widths) if width >= usual)
     (header, line), body = rows[at], [row for row, _ in rows[at + 1 :]]
     cells = [cell.strip() for cell in header[: _trimmed(header)]]
     numeric = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)

@@ -237,11 +237,12 @@ class Piece:
 
     def _whole_rows(self, text: io.TextIOWrapper) -> bytes:
         """Return a block of lines that does not end inside a quoted value. Mark stray quotes."""
-        block, more = (text.read(_BLOCK_BYTES) + text.readline()).encode(), b"yes"
+        block, has_more = _next_lines(text), True
         while b'"' in block:
             strays, opened = loose_quotes(block, self.layout.delimiter)
-            if opened is not None and more and len(block) - opened <= _LONGEST_ROW:
-                block += (more := (text.read(_BLOCK_BYTES) + text.readline()).encode())
+            if opened is not None and has_more and len(block) - opened <= _LONGEST_ROW:
+                more = _next_lines(text)
+                block, has_more = block + more, bool(more)
                 continue
             cuts = [-1, *strays, *([] if opened is None else [opened]), len(block)]
             block = STRAY.encode().join(block[a + 1 : b] for a, b in pairwise(cuts))
@@ -259,6 +260,10 @@ class Piece:
         width = max(self.layout.width, *map(len, rows))
         columns = zip(*(row + [""] * (width - len(row)) for row in rows), strict=True)
         return [pa.array(column, pa.string()) for column in columns], notes
+
+
+def _next_lines(text: io.TextIOWrapper) -> bytes:
+    return (text.read(_BLOCK_BYTES) + text.readline()).encode()
 
 
 def pieces_of(layout: CsvLayout) -> list[Piece]:

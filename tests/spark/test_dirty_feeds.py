@@ -8,7 +8,7 @@ import pytest
 
 import sparkgeo as sg
 from sparkgeo.cli import main
-from sparkgeo.sources import csv_pieces
+from sparkgeo.sources import csv_pieces, csv_quotes
 from tests.spark.support import spark_setting
 
 FEED = """id,note,lon,lat
@@ -65,6 +65,7 @@ def test_bad_rows_are_set_aside_with_their_line(spark, tmp_path, schema, ids):
 def test_pieces_agree_on_rows_and_lines_where_a_value_spans_a_cut(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(csv_pieces, "_PIECE_BYTES", 300)
     monkeypatch.setattr(csv_pieces, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(csv_quotes, "_READ_BYTES", 100)
     note = '"' + "9,x,POINT (1 1)\n" * 12 + '"'
     lines = [
         f"{n},{note if n % 25 == 24 else 'a'},POINT ({n if n != 60 else '?'} 1)" for n in range(80)
@@ -99,6 +100,7 @@ def test_a_run_counts_bad_rows_and_can_fail_on_them(spark, tmp_path):
 def test_a_stray_quote_costs_only_its_own_row(spark, tmp_path, monkeypatch, later, piece_bytes):
     monkeypatch.setattr(csv_pieces, "_PIECE_BYTES", piece_bytes)
     monkeypatch.setattr(csv_pieces, "_BLOCK_BYTES", 60)
+    monkeypatch.setattr(csv_quotes, "_READ_BYTES", 60)
     names = {20: '"Joe', 70: later}
     lines = [f"{n},{names.get(n, 'a')},1,2" for n in range(80)]
     (path := tmp_path / "a.csv").write_text("\n".join(["id,name,lon,lat", *lines]))
