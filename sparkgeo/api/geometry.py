@@ -1,4 +1,4 @@
-"""Making a geometry column on a DataFrame, entirely in the JVM."""
+"""Making a geometry column on a DataFrame."""
 
 from dataclasses import replace
 from functools import reduce
@@ -8,6 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from sparkgeo.api.geographies import stamped
 from sparkgeo.api.signatures import checked
 from sparkgeo.errors import InputError, require_choice
 from sparkgeo.expr import binding, tree
@@ -72,7 +73,9 @@ def with_geometry(
     df = add_geometry(df, found, geo_type, name)
     grids = dict(cell_column(df.schema, each, geo_type.crs) for each in as_names("cells", cells))
     covering = None if bbox is None else covering_of(df.schema, as_names("bbox", bbox))
-    return vouched(df, {name: Trusted(covering, grids, geo_type.edges)})
+    df = vouched(df, {name: Trusted(covering, grids, geo_type.edges)})
+    may_be_stamped = edges is not None and df.schema[name].dataType == T.BinaryType()
+    return stamped(df, [name]) if geo_type.spherical or may_be_stamped else df
 
 
 def covering_of(schema: T.StructType, names: list[str]) -> Covering:

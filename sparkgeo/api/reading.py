@@ -15,6 +15,7 @@ from pyspark.sql import types as T
 from sparkgeo.api.bad_rows import keeper_of
 from sparkgeo.api.catalog import open_table
 from sparkgeo.api.filters import filter
+from sparkgeo.api.geographies import stamped
 from sparkgeo.api.geometry import add_geometry
 from sparkgeo.api.results import narrowed
 from sparkgeo.api.signatures import checked
@@ -121,6 +122,7 @@ def read(
     if columns is not None:
         kept = [df.columns[position_of(c, df.columns, path)] for c in as_names("columns", columns)]
         df = df.select(*map(quoted, dict.fromkeys([*kept, name])))
+    df = stamped(df)
     if (
         isinstance(opened.source, ParquetScan)
         and not opened.source.spark_reads

@@ -8,6 +8,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from sparkgeo.api.geographies import stamped
 from sparkgeo.api.signatures import checked
 from sparkgeo.batches import Batches
 from sparkgeo.errors import InputError, first_line
@@ -54,7 +55,7 @@ def union(*frames: DataFrame, allow_missing_columns: bool = False) -> DataFrame:
         raise InputError(
             f"the frames' columns differ: {first_line(error)} Align them{remedy}."
         ) from None
-    return result
+    return stamped(result)
 
 
 class _Part:

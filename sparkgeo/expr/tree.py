@@ -12,6 +12,8 @@ from pyspark.sql import types as T
 from sparkgeo.expr.kernels import KERNELS, Values, as_array
 from sparkgeo.schema.types import arrow_type, quoted
 
+STAMP = "with_srid"
+
 
 @dataclass(frozen=True, eq=False)
 class Expr:
@@ -174,3 +176,10 @@ def stored_path(expr: Expr) -> tuple[str, ...] | None:
         outer = stored_path(expr.args[0])
         return outer and (*outer, expr.args[1].value)  # type: ignore[attr-defined]
     return (expr.name,) if isinstance(expr, Column) else None
+
+
+def without_stamp(expr: Expr) -> Expr:
+    """Return the stored geometry, of a column that only adds its SRID to each value."""
+    while isinstance(expr, FunctionCall) and expr.name == STAMP:
+        [expr] = expr.args
+    return expr

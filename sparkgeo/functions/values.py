@@ -179,8 +179,13 @@ class Geometries:
     @classmethod
     def _parsed(cls, column: pa.Array, stated: int) -> "Geometries":
         parsed = normalise(column, None, _READER.label, lenient=False)
-        carries = not (stated or isinstance(parsed, Points))
-        return cls.of(parsed, _READER.srids(column) if carries else stated)
+        if isinstance(parsed, Points) or edges_of(stated):
+            return cls.of(parsed, stated)
+        carried = _READER.srids(parsed if stated else column)
+        if stated and carried.max(initial=0) < SPHERICAL:
+            return cls.of(parsed, stated)
+        # Spark's union labels all its rows as its first part, and a geography stays one.
+        return cls.of(parsed, np.where(edges_of(carried), carried, stated) if stated else carried)
 
     def defaulting_to(self, srid: int) -> "Geometries":
         return replace(self, srids=np.where(self.srids != 0, self.srids, srid))

@@ -12,7 +12,7 @@ import shapely
 from sparkgeo.arrays import Flags, Integers, Objects, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.arcs import drawn, drawn_vertex_counts
-from sparkgeo.geometry.buffers import binary_parts, present
+from sparkgeo.geometry.buffers import binary_array, binary_parts, present
 from sparkgeo.geometry.crs import ORIENTED, edges_of
 from sparkgeo.geometry.encodings import EWKT_SRID, UnparsedError, geoarrow_to_wkb, normalise
 from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
@@ -29,7 +29,7 @@ from sparkgeo.geometry.longitudes import (
 from sparkgeo.geometry.wkb_types import row_types
 from sparkgeo.kernels.shapes import NOTHING, vertex_counts
 from sparkgeo.kernels.validity import prove_valid
-from sparkgeo.kernels.wkb import FAULTS, read_points, read_shapes, read_srids
+from sparkgeo.kernels.wkb import FAULTS, read_points, read_shapes, read_srids, write_srids
 
 log = logging.getLogger("sparkgeo")
 
@@ -130,6 +130,11 @@ class GeometryReader:
                 f"{value[:12].hex()}): {FAULTS[faults[row]]}. Fix the value, or filter out its row."
                 + self._advice
             )
+        if self.turn and not self.edges and edges_of(self.srids(wkb)).any():
+            raise InputError(
+                f"{self.label} is said to be planar, and holds geographies. Say which it is with "
+                "sg.with_geometry(..., edges=)."
+            )
         return Layer(shapes, wkb, int(np.count_nonzero(faults)))
 
     def make_valid(self, layer: Layer, threads: int = 1) -> Layer:
@@ -168,6 +173,21 @@ class GeometryReader:
         values = wkb.filter(other).to_numpy(zero_copy_only=False)
         rewritten = shapely_to_wkb(shapely.from_wkb(values, on_invalid="fix"))
         return pc.replace_with_mask(wkb, pa.array(other), rewritten)
+
+    def with_srid(self, srid: int, column: pa.Array) -> pa.Array:
+        """Return EWKB, or WKB for 0. What cannot be read stays so, for a later call to judge."""
+        if pa.types.is_nested(column.type):
+            column = geoarrow_to_wkb(column, self.layout, self.label)
+        wkb = normalise(column, None, self.label, lenient=True)
+        wkb = wkb.to_wkb() if isinstance(wkb, Points) else wkb
+        if wkb.null_count > column.null_count and pa.types.is_string(column.type):
+            is_blank = pc.equal(pc.ascii_trim_whitespace(column), "")
+            wkb = pc.coalesce(wkb, pc.if_else(is_blank, None, column).cast(pa.binary()))
+        offsets, data = binary_parts(wkb)
+        ends = np.empty(len(offsets), np.int64)
+        out = np.empty(offsets[-1] - offsets[0] + 4 * len(wkb), np.uint8)
+        write_srids(offsets, data, srid, ends, out)
+        return binary_array(ends, out, present(wkb))
 
     def report(self, invalid_rows: int) -> None:
         if invalid_rows:

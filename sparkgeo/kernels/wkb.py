@@ -76,6 +76,27 @@ def read_srids(offsets: Integers, data: Bytes, srids: Integers) -> None:
 
 
 @kernel
+def write_srids(offsets: Integers, data: Bytes, srid: int, ends: Integers, out: Bytes) -> None:
+    """Copy each value with this SRID, or with none for 0. A corrupt header stays as it is."""
+    to = ends[0] = 0
+    for row in range(len(ends) - 1):
+        at, end = offsets[row] + 0, offsets[row + 1] + 0
+        wkb_type, body, _, swap, _ = _header(data, at, end)
+        if wkb_type > 0:
+            for byte in range(5):
+                out[to + byte] = data[at + byte]
+            flags = to + (1 if swap else 4)
+            out[flags] = (out[flags] & ~(_HAS_SRID >> 24)) | (_HAS_SRID >> 24 if srid else 0)
+            for byte in range(4 if srid else 0):
+                out[to + 5 + byte] = (srid >> 8 * (3 - byte if swap else byte)) & 255
+            at, to = body, to + (9 if srid else 5)
+        for byte in range(end - at):
+            out[to + byte] = data[at + byte]
+        to += end - at
+        ends[row + 1] = to
+
+
+@kernel
 def read_types(offsets: Integers, data: Bytes, present: Flags, types: Bytes, is_iso: Flags) -> None:
     """For sound values, fill in the WKB type plus 8 for Z and 16 for M, or 0 for null.
 

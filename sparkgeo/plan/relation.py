@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from sparkgeo.expr import binding
-from sparkgeo.expr.tree import Column, Expr, Opaque, references, stored_path
+from sparkgeo.expr.tree import Column, Expr, Opaque, references, stored_path, without_stamp
 from sparkgeo.geometry.crs import same_crs
 from sparkgeo.grids.base import Grid
 from sparkgeo.plan.nodes import Unary, Vouch, trace
@@ -90,7 +90,7 @@ class Relation(Unary):
     def trusted(self, geometry: str, crs: str | None) -> Trusted:
         """Return the boxes and cells that come, with this geometry, unchanged from a Vouch."""
         for vouch, stored in trace(self, self.column(geometry)):
-            if isinstance(vouch, Vouch) and isinstance(stored, Column):
+            if isinstance(vouch, Vouch) and isinstance(stored := without_stamp(stored), Column):
                 if found := vouch.trusted.get(stored.name):
                     return self._in_own_names(vouch, found, crs)
         return Trusted()

@@ -7,7 +7,7 @@ from typing import Any
 
 from pyspark.sql import types as T
 
-from sparkgeo.expr.tree import Expr
+from sparkgeo.expr.tree import Expr, without_stamp
 from sparkgeo.grids.base import Grid
 from sparkgeo.matching.columns import Columns
 from sparkgeo.plan.nodes import Scan, origin
@@ -57,6 +57,7 @@ class Side:
     def stored_geometry(self) -> tuple[Source, Expr] | None:
         """The source that holds these geometries, and perhaps others, and how it holds them."""
         node, expr = origin(self.relation, self.relation.column(self.columns.geometry))
+        expr = bare if (bare := without_stamp(expr)).type == expr.type else expr
         return (
             (node.source, expr) if isinstance(node, Scan) and node.source.can_read(expr) else None
         )

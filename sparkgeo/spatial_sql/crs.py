@@ -61,7 +61,8 @@ def _settled(inference: Inference, statement: Any) -> Columns:
         inference.convert(query, stamps)
     elif inference.runner.has_arrow:
         # Later functions see the result's metadata, so its values can be the WKB that tables hold.
-        plain = {at: storing(t, t.crs) for at, t in single.items() if t.crs and t.has_srid}
+        planar = {at: t for at, t in single.items() if not t.edges}
+        plain = {at: storing(t, t.crs) for at, t in planar.items() if t.crs and t.has_srid}
         if plain and inference.convert_in_place(query, plain):
             columns = [
                 (name, stored(t) if at in plain else t) for at, (name, t) in enumerate(columns)

@@ -1,6 +1,7 @@
 """Carrying out one filter or join of a SELECT, on frames whose columns have unique names."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pyspark.sql import functions as F
 from sqlglot import exp
 
 from sparkgeo import api
+from sparkgeo.api.geometry import add_geometry
 from sparkgeo.api.results import narrowed
 from sparkgeo.errors import InputError
 from sparkgeo.functions.relations import require_plausible
@@ -22,7 +24,7 @@ from sparkgeo.planner.conditions import Pruning
 from sparkgeo.planner.looks import first_shapes
 from sparkgeo.planner.sides import side_of
 from sparkgeo.planner.windows import meeting_any
-from sparkgeo.schema.geometry_type import GeometryType
+from sparkgeo.schema.geometry_type import GeometryType, find_geometry
 from sparkgeo.schema.types import quoted
 from sparkgeo.spark.checkpoints import checkpointed
 from sparkgeo.spatial_sql.conditions import Spatial
@@ -116,7 +118,9 @@ class Steps:
             self.fresh_name(),
             {f.name: f.metadata for f in frame.schema if GeometryType.of(f)},
         )
-        frame = api.with_geometry(frame, names, name=name, crs=LON_LAT, edges="spherical")
+        # Only the join sees this column, so its values need not carry their kind.
+        found, geo_type = find_geometry(frame.schema, names, "the query", "")
+        frame = add_geometry(frame, found, replace(geo_type, crs=LON_LAT, spherical=True), name)
         return _with_metadata(frame, active), name
 
     def _distance(

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import shapely
 from pyproj import Geod
+from pyspark.sql import functions as F
 
 import sparkgeo as sg
 from sparkgeo import functions as st
@@ -160,10 +161,38 @@ def test_sql_and_functions_measure_in_metres_along_the_arcs(spark):
         0
     ] == pytest.approx(metres)
     if SPARK_VERSION >= (4, 2):
-        native = spark.sql(
-            "SELECT st_geogfromwkb(st_asbinary(st_geomfromwkb(geometry))) g FROM arcs"
-        )
+        native = spark.sql(f"SELECT st_geogfromwkb(x'{shapely.from_wkt(ARC).wkb_hex}') g")
         assert sg.filter(native, (-1, 60, 1, 70)).count() == 1
+
+
+def test_a_geography_stays_one_through_spark_s_own_functions(spark, tmp_path):
+    sg.write(geography(spark, [ARC]), tmp_path / "arcs")
+    text = spark.sql(f"SELECT 0L id, '{ARC}' geometry")
+    arcs = sg.read(spark, tmp_path / "arcs").select("id", "geometry")
+    metres, length = Geod(ellps="WGS84").inv(-60, 50, 60, 50)[2], st.ST_Length("geometry")
+    for rows in (arcs, sg.with_geometry(text, "geometry", edges="spherical")):
+        first = rows.groupBy("id").agg(F.first("geometry").alias("geometry"))
+        assert first.select(length).first()[0] == pytest.approx(metres)
+    either = arcs.select(F.coalesce("geometry", F.lit(b"")).alias("geometry"))
+    assert sg.filter(either, (-1, 60, 1, 70)).count() == 1
+    planar = sg.with_geometry(arcs, "geometry", edges="planar")
+    both = planar.union(arcs).select(length).collect()
+    assert [row[0] for row in both] == pytest.approx([120, metres])
+    with pytest.raises(Exception, match="said to be planar, and holds geographies"):
+        sg.join(either, planar, left_crs=4326).count()
+
+
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize("srid", [0, SPHERICAL + 4326])
+def test_a_stamp_changes_only_the_srid_and_leaves_bad_values(order, srid):
+    shapes = shapely.set_srid(shapely.from_wkt([ARC, "POINT Z (1 2 3)", "POLYGON EMPTY"]), 4269)
+    flavours = {"flavor": "iso"}, {"flavor": "extended"}, {"include_srid": True}
+    given = [wkb for f in flavours for wkb in shapely.to_wkb(shapes, byte_order=order, **f)]
+    stamp = GeometryReader("the column").with_srid
+    *found, short, null = stamp(srid, pa.array([b"", *given, b"\x01", None])[1:]).to_pylist()
+    assert list(shapely.to_wkt(shapely.from_wkb(found))) == list(shapely.to_wkt(shapes)) * 3
+    assert (set(shapely.get_srid(shapely.from_wkb(found))), short, null) == ({srid}, b"\x01", None)
+    assert stamp(srid, pa.array(["POINT (", " ", None])).to_pylist() == [b"POINT (", None, None]
 
 
 def test_cells_as_text_structs_and_near_misses_in_sql(spark):
