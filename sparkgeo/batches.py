@@ -1,6 +1,7 @@
 """Keeping batches bounded in bytes, and assembling them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from itertools import pairwise
 
@@ -18,10 +19,17 @@ BATCH_BYTES = 16 << 20
 
 
 def total_row_sizes(columns: Sequence[pa.Array], rows: int) -> Integers:
-    varying = [
-        c for c in columns if not (pa.types.is_primitive(c.type) or pa.types.is_decimal(c.type))
-    ]
+    varying = list(filter(_varies, columns))
     return sum(map(row_sizes, varying), np.full(rows, 1 + 8 * (len(columns) - len(varying))))
+
+
+def widest_row(columns: Sequence[pa.Array]) -> int:
+    """Return a size that none of `total_row_sizes` exceeds."""
+    return 1 + sum(int(row_sizes(c).max(initial=0)) if _varies(c) else 8 for c in columns)
+
+
+def _varies(column: pa.Array) -> bool:
+    return not (pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type))
 
 
 def bounded_slices(sizes: Integers) -> Iterator[slice]:
@@ -38,8 +46,10 @@ def bounded_batches(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         yield batch[rows]
 
 
-def one_batch(table: pa.Table) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([one_array(c) for c in table.columns], schema=table.schema)
+def one_batch(table: pa.Table, threads: int = 1) -> pa.RecordBatch:
+    with ThreadPoolExecutor(threads) as pool:
+        columns = list((pool.map if threads > 1 else map)(one_array, table.columns))
+    return pa.RecordBatch.from_arrays(columns, schema=table.schema)
 
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -2,8 +2,11 @@
 
 from pyspark.sql import DataFrame
 
+from sparkgeo.expr.tree import only_spark
+from sparkgeo.operators.expressions import KeepTop
+from sparkgeo.operators.totals import has_states
 from sparkgeo.plan.logical import SpatialJoin
-from sparkgeo.plan.nodes import Node
+from sparkgeo.plan.nodes import Filter, Node
 from sparkgeo.plan.physical import (
     BroadcastJoin,
     PhysicalJoin,
@@ -11,14 +14,16 @@ from sparkgeo.plan.physical import (
     joins_in,
     past_the_shuffle,
 )
+from sparkgeo.plan.pipeline import Pipeline
 from sparkgeo.plan.relation import Relation
 from sparkgeo.planner.relations import files_read, relation_of
 from sparkgeo.planner.strategy import plan_join
-from sparkgeo.schema.types import Fields
+from sparkgeo.schema.types import Fields, spark_schema
 from sparkgeo.spark.columns import restore
 from sparkgeo.spark.lineage.labels import labelled, made_from
+from sparkgeo.stages import groups
 from sparkgeo.stages.late_columns import rows_from_tasks
-from sparkgeo.stages.pipelines import exchanged, pipeline
+from sparkgeo.stages.pipelines import exchanged, launch, pipeline
 from sparkgeo.stages.rows import joined_rows, settled_exchange
 
 
@@ -44,13 +49,29 @@ def narrowed(df: DataFrame, always: bool = False) -> DataFrame:
     opened = past_the_shuffle(relation)
     planned = pipeline(opened, relation.names)
     has_work = always or planned.joins or planned.calls_functions or opened is not relation
-    if isinstance(planned.feed, Relation) or planned.freezes_a_table or not has_work:
-        return df
-    if any(join.stored_cells or join.is_selective for join in planned.joins):
+    if not (has_work and _suits_tasks(planned)):
         return df
     rows = restore(rows_from_tasks(opened, relation.types(relation.names)), relation.fields)
     files = files_read(relation) if opened is not relation else frozenset()
     return labelled(rows, relation, relation.names, files, _takes_disk(relation))
+
+
+def top_rows(df: DataFrame, keep: KeepTop) -> DataFrame | None:
+    """Return the rows that `keep` leaves, if tasks make so many that sending all would be slow."""
+    relation = relation_of(df)
+    planned = pipeline(past_the_shuffle(relation), relation.names)
+    is_few = planned.source and planned.source.is_sized and planned.source.rows < groups.FEWEST_ROWS
+    is_number = any(has_states(df.schema[-1].dataType, function) for function in ("max", "sum"))
+    if is_few or not (is_number and _suits_tasks(planned)):
+        return None
+    rows = launch(relation.spark, planned.then(keep), spark_schema(relation.types(relation.names)))
+    node, files = Filter(relation, (only_spark("the step Sort"),)), files_read(relation)
+    return labelled(restore(rows, relation.fields), node, relation.names, files, _takes_disk(node))
+
+
+def _suits_tasks(planned: Pipeline) -> bool:
+    is_spark_s = any(join.stored_cells or join.is_selective for join in planned.joins)
+    return not (isinstance(planned.feed, Relation) or planned.freezes_a_table or is_spark_s)
 
 
 def _takes_disk(node: Node) -> bool:

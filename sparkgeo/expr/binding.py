@@ -23,6 +23,8 @@ _SYNONYMS = {"==": "=", "!": "not", "nvl": "coalesce", "ifnull": "coalesce", "da
 _TIME_UNITS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
 # Each step of a chain such as x = x + x doubles an expression.
 _LARGEST = 500
+# A double holds so many digits exactly, and one division then rounds a decimal as Java does.
+_DOUBLE_DIGITS = 15
 
 
 class UnsupportedError(Exception):
@@ -79,6 +81,8 @@ def call(function: str, *args: Expr) -> Expr:
     if function == "coalesce":
         args = _unified(args)
         return Call(args[0].type, function, args=args)
+    if function == "nullif" and count == 2:
+        return Call(first.type, function, args=(first, call("=", *args)))
     if function in ("when", "if") and count > 1:
         return _first_true(args)
     if function == "like" and count == 2:
@@ -161,8 +165,8 @@ def cast(expr: Expr, kind: T.DataType) -> Expr:
         require(_whole_digits(source) <= _whole_digits(kind))
         convert = int
     elif kind == DOUBLE and isinstance(source, T.NumericType):
-        # Arrow does not round a decimal as Java does.
-        require(isinstance(expr, Literal) or not isinstance(source, T.DecimalType))
+        is_short = getattr(source, "precision", 0) <= _DOUBLE_DIGITS and _scale(source) >= 0
+        require(isinstance(expr, Literal) or is_short)
         convert = float
     else:
         require((source, kind) == (T.TimestampNTZType(), T.DateType()))

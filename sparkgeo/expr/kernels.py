@@ -11,6 +11,8 @@ from typing import NamedTuple, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkgeo.geometry.buffers import low_words, present
+
 Values: TypeAlias = pa.Array | pa.Scalar
 
 
@@ -67,6 +69,15 @@ def _truncated(unit: pa.Scalar, instant: Values) -> Values:
     return pc.floor_temporal(instant.cast(pa.timestamp("us")), unit=unit.as_py())
 
 
+def _cast(kind: pa.DataType, values: Values) -> Values:
+    if not (pa.types.is_decimal(values.type) and pa.types.is_floating(kind)):
+        return values.cast(kind, safe=False)
+    # Arrow's own cast may be a digit off.
+    array = as_array(values, 1, values.type)
+    doubles = pa.array(low_words(array) / 10.0**array.type.scale, mask=~present(array))
+    return doubles[0] if isinstance(values, pa.Scalar) else doubles
+
+
 def as_array(values: Values, rows: int, kind: pa.DataType) -> pa.Array:
     array = pa.repeat(values, rows) if isinstance(values, pa.Scalar) else values
     return array if array.type == kind else array.cast(kind)
@@ -95,6 +106,10 @@ KERNELS = {
     "abs": _plain("abs({})", pc.abs),
     "coalesce": _plain("coalesce({all})", pc.coalesce),
     "if": _plain("if({all})", lambda test, a, b: pc.if_else(pc.coalesce(test, False), a, b)),
+    # The second argument is the test of equality.
+    "nullif": _plain(
+        "if({1}, null, {0})", lambda a, same: pc.if_else(pc.coalesce(same, False), None, a)
+    ),
     "startswith": _text_test("startswith", pc.starts_with),
     "endswith": _text_test("endswith", pc.ends_with),
     "contains": _text_test("contains", pc.match_substring),
@@ -108,7 +123,7 @@ KERNELS = {
     "date_trunc": _plain("date_trunc({all})", _truncated),
     "elapsed": _plain("({} - {})", pc.subtract),
     "datediff": _plain("datediff({all})", lambda end, start: pc.days_between(start, end)),
-    "cast": Kernel("cast({} as {type})", lambda kind, a: a.cast(kind, safe=False)),
+    "cast": Kernel("cast({} as {type})", _cast),
     "field": _plain("{}.{}", lambda struct, name: pc.struct_field(struct, [name.as_py()])),
     "struct": Kernel("struct({all})", _struct),
 }

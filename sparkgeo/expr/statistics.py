@@ -90,12 +90,22 @@ def may_fail(expr: Expr, statistics: Statistics = lambda path, kind: None) -> bo
 
 def _may_fail(call: Call, statistics: Statistics) -> bool:
     if call.function == "/":
+        if _is_never_zero(call.args[1]):
+            return False
         bounds = _bounds(call.args[1], statistics)
         clear = bounds and pc.or_(pc.greater(bounds[0], 0), pc.less(bounds[1], 0))
         return clear is None or not pc.all(as_array(clear, 1, pa.bool_()), skip_nulls=False).as_py()
     grows = call.function in ("+", "-", "*", "negative", "abs")
     whole = isinstance(call.type, T.IntegralType)
     return grows and whole and _magnitude(call, statistics) >= _capacity(call.type)
+
+
+def _is_never_zero(divisor: Expr) -> bool:
+    function = getattr(divisor, "function", "")
+    if function == "nullif":
+        other = divisor.args[1].args[1]
+        return isinstance(other, Literal) and other.value == 0
+    return function == "cast" and _is_never_zero(divisor.args[0])
 
 
 def _capacity(kind: T.DataType) -> int:

@@ -57,7 +57,7 @@ def row_sizes(array: pa.Array) -> Integers:
         before = np.concatenate([[0], np.cumsum(row_sizes(array.values))])
         return np.asarray(4 + np.diff(before[array.offsets.to_numpy()]))
     if kind in (pa.binary(), pa.string(), pa.large_binary(), pa.large_string()):
-        return 4 + np.diff(binary_parts(array)[0]).astype(np.int64)
+        return np.add(np.diff(binary_parts(array)[0]), 4, dtype=np.int64)
     return np.full(len(array), 8)
 
 

@@ -7,11 +7,12 @@ import numpy as np
 from sparkgeo.arrays import Flags, Floats, Integers, frozen
 from sparkgeo.kernels.intrinsics import boxes_meeting, prefetch, trailing_zeros
 from sparkgeo.kernels.jit import helper, kernel
+from sparkgeo.kernels.threads import in_parts, sort
 
 _FANOUT_BITS = 3
 _FANOUT = 1 << _FANOUT_BITS
 
-_BLOCK = 256
+_BLOCK, _CACHED_ROWS = 256, 1 << 15
 
 OVERFLOW = -1
 MOST_CURVE_BITS = 28
@@ -164,14 +165,14 @@ def _fill_leaves(boxes: Floats, items: Integers, tree: BoxTree) -> None:
             tree.groups[leaf >> _FANOUT_BITS, side, leaf & (_FANOUT - 1)] = boxes[items[leaf], side]
 
 
-def hilbert_order(boxes: Floats, items: Integers) -> Integers:
+def hilbert_order(boxes: Floats, items: Integers, threads: int = 1) -> Integers:
     """Return `items` in the order in which a Hilbert curve passes their boxes."""
     x, y = np.empty(len(items)), np.empty(len(items))
     _centres(frozen(boxes), items.astype(np.int64, copy=False), x, y)
-    return items.take(curve_order(x, y))
+    return items.take(curve_order(x, y, threads))
 
 
-def curve_order(x: Floats, y: Floats) -> Integers:
+def curve_order(x: Floats, y: Floats, threads: int = 1) -> Integers:
     """Return the order in which a Hilbert curve passes these points."""
     if not len(x):
         return np.empty(0, np.int64)
@@ -180,10 +181,16 @@ def curve_order(x: Floats, y: Floats) -> Integers:
     low, high = sample[len(sample) // 500], sample[-1 - len(sample) // 500]
     position_bits = len(x).bit_length()
     bits = min((62 - position_bits) // 2, position_bits // 2 + 5, MOST_CURVE_BITS)
-    keys = hilbert_keys(x, y, (low[0], low[1], float(np.max(high - low))), bits)
-    keys <<= position_bits
-    keys |= np.arange(len(x))
-    keys.sort()
+    square, keys = (low[0], low[1], float(np.max(high - low))), np.empty(len(x), np.int64)
+
+    def number(part: slice) -> None:
+        for start in range(part.start, part.stop, _CACHED_ROWS):
+            rows = slice(start, min(start + _CACHED_ROWS, part.stop))
+            places = hilbert_keys(x[rows], y[rows], square, bits) << position_bits
+            np.bitwise_or(places, np.arange(rows.start, rows.stop), out=keys[rows])
+
+    in_parts(number, len(x), threads)
+    sort(keys, threads)
     keys &= (1 << position_bits) - 1
     return keys
 

@@ -17,6 +17,7 @@ from sparkgeo.kernels.box_tree import (
     next_leaf,
     set_leaf,
 )
+from sparkgeo.kernels.intrinsics import greater, lesser
 from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.segments import EXTERIOR, cross_edges
 from sparkgeo.kernels.shapes import Shapes
@@ -56,7 +57,8 @@ def _fill_leaves(shapes: Shapes, edges: EdgeTree) -> None:
                 ymin = ymax = xy[last, 1]
                 for vertex in range(first, last):
                     x, y = xy[vertex, 0], xy[vertex, 1]
-                    xmin, ymin, xmax, ymax = min(xmin, x), min(ymin, y), max(xmax, x), max(ymax, y)
+                    xmin, ymin = lesser(xmin, x), lesser(ymin, y)
+                    xmax, ymax = greater(xmax, x), greater(ymax, y)
                 set_leaf(edges.tree, leaf, (xmin, ymin, xmax, ymax))
                 edges.span[leaf, 0], edges.span[leaf, 1] = first, last
                 leaf += 1

@@ -63,6 +63,18 @@ def trailing_zeros(typing: Any, value: Any) -> Any:
     return types.int64(types.int64), emit
 
 
+def _extreme(name: str) -> Callable[..., Any]:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_F64, [_F64, _F64])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return _operation(lambda typing, a, b: (types.float64(types.float64, types.float64), emit))
+
+
+# Unlike `min` and `max`, these skip NaN, and so need no comparison to wait for.
+lesser, greater = _extreme("llvm.minnum.f64"), _extreme("llvm.maxnum.f64")
+
+
 @_operation
 def stack_integers(typing: Any, count: Any) -> Any:
     """Return a pointer to a constant number of uninitialised int64s on the caller's stack."""

@@ -4,8 +4,8 @@ from sparkgeo.kernels.intrinsics import float_bits, stack_integers
 from sparkgeo.kernels.jit import helper, kernel
 
 # Shewchuk's bound on the determinant's rounding error, rounded up, and a floor for underflow.
-_RELATIVE_ERROR = 2.0**-51
-_UNDERFLOW = 2.0**-1000
+RELATIVE_ERROR = 2.0**-51
+UNDERFLOW = 2.0**-1000
 
 _LIMB_BITS = 27
 _LIMB_MASK = (1 << _LIMB_BITS) - 1
@@ -18,7 +18,7 @@ def orientation(ax: float, ay: float, bx: float, by: float, x: float, y: float) 
     left = (bx - ax) * (y - ay)
     right = (by - ay) * (x - ax)
     determinant = left - right
-    if abs(determinant) > _RELATIVE_ERROR * (abs(left) + abs(right)) + _UNDERFLOW:
+    if abs(determinant) > RELATIVE_ERROR * (abs(left) + abs(right)) + UNDERFLOW:
         return 1 if determinant > 0 else -1
     return exact_orientation(ax, ay, bx, by, x, y)
 

@@ -1,7 +1,8 @@
 """Loops over lists of matched pairs."""
 
 from sparkgeo.arrays import Bytes, Flags, Floats, Integers
-from sparkgeo.kernels.jit import kernel
+from sparkgeo.kernels.intrinsics import prefetch
+from sparkgeo.kernels.jit import helper, kernel
 
 
 @kernel
@@ -39,6 +40,31 @@ def sum_halves_by_group(groups: Integers, values: Integers, high: Integers, low:
     for row in range(len(groups)):
         high[groups[row]] += values[row] >> 32
         low[groups[row]] += values[row] & 0xFFFFFFFF
+
+
+@kernel
+def number_keys(keys: Integers, slots: Integers, codes: Integers) -> None:
+    """Number the distinct keys as they first appear.
+
+    `slots` is a hash table of rows, all -1. Its length is a power of two, and more than the keys'.
+    """
+    count, mask = 0, len(slots) - 1
+    for row in range(len(keys)):
+        prefetch(slots, _spread(keys[min(row + 16, len(keys) - 1)]) & mask)
+        at = _spread(keys[row]) & mask
+        while slots[at] >= 0 and keys[slots[at]] != keys[row]:
+            at = (at + 1) & mask
+        if slots[at] < 0:
+            slots[at], codes[row] = row, count
+            count += 1
+        else:
+            codes[row] = codes[slots[at]]
+
+
+@helper
+def _spread(key: int) -> int:
+    mixed = (key ^ key >> 32) * -0x61C8864680B583EB
+    return ((mixed ^ mixed >> 32) * -0x61C8864680B583EB) >> 31
 
 
 @kernel

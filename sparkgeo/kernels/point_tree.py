@@ -21,6 +21,7 @@ from sparkgeo.kernels.edge_tree import EdgeTree, leaf_range, locate
 from sparkgeo.kernels.intrinsics import prefetch
 from sparkgeo.kernels.jit import kernel
 from sparkgeo.kernels.shapes import Shapes
+from sparkgeo.kernels.threads import in_parts
 
 _POINTS_PER_LEAF = 16
 
@@ -33,31 +34,31 @@ class PointTree(NamedTuple):
     item: Integers
 
 
-def build_point_tree(x: Floats, y: Floats) -> PointTree:
+def build_point_tree(x: Floats, y: Floats, threads: int = 1) -> PointTree:
     is_finite = np.isfinite(x) & np.isfinite(y)
     if is_finite.all():
-        items = curve_order(x, y)
+        items = curve_order(x, y, threads)
     else:
-        items = np.flatnonzero(is_finite)[curve_order(x[is_finite], y[is_finite])]
-    leaves = empty_tree(-(-len(items) // _POINTS_PER_LEAF))
+        items = np.flatnonzero(is_finite)[curve_order(x[is_finite], y[is_finite], threads)]
+    leaves = empty_tree(count := -(-len(items) // _POINTS_PER_LEAF))
     points = PointTree(leaves, np.empty((len(items), 2)), items.astype(np.int32))
-    _fill_leaves(x, y, points)
+    in_parts(lambda part: _fill_leaves(x, y, points, part.start, part.stop), count, threads)
     fill_levels(leaves)
     return points
 
 
 @kernel
-def _fill_leaves(xs: Floats, ys: Floats, points: PointTree) -> None:
+def _fill_leaves(xs: Floats, ys: Floats, points: PointTree, start: int, stop: int) -> None:
     items = points.item
-    for first in range(0, len(items), _POINTS_PER_LEAF):
-        box = (np.inf, np.inf, -np.inf, -np.inf)
+    for leaf in range(start, stop):
+        first, box = leaf * _POINTS_PER_LEAF, (np.inf, np.inf, -np.inf, -np.inf)
         for at in range(first, min(first + _POINTS_PER_LEAF, len(items))):
             ahead = items[min(at + 16, len(items) - 1)] + 0
             prefetch(xs, ahead)
             prefetch(ys, ahead)
             x, y = points.xy[at, 0], points.xy[at, 1] = xs[items[at]], ys[items[at]]
             box = min(box[0], x), min(box[1], y), max(box[2], x), max(box[3], y)
-        set_leaf(points.tree, first // _POINTS_PER_LEAF, box)
+        set_leaf(points.tree, leaf, box)
 
 
 @kernel

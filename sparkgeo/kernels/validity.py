@@ -8,7 +8,7 @@ from sparkgeo.arrays import Flags, Floats, Integers
 from sparkgeo.kernels.box_tree import edge_box, leaf_box, meet, next_leaf
 from sparkgeo.kernels.edge_tree import EdgeTree, leaf_range
 from sparkgeo.kernels.jit import helper, kernel
-from sparkgeo.kernels.orientation import orientation
+from sparkgeo.kernels.orientation import RELATIVE_ERROR, UNDERFLOW, orientation
 from sparkgeo.kernels.segments import APART, EXTERIOR, INTERIOR, cross_edges, edge_contact
 from sparkgeo.kernels.shapes import AREA, COLLECTION, LINES, Shapes
 
@@ -91,16 +91,15 @@ def _are_apart(xy: Floats, start: int, stop: int, first: int, last: int) -> bool
 
 @helper
 def _is_monotone(xy: Floats, start: int, stop: int) -> bool:
-    east = west = north = south = True
-    for vertex in range(start, stop):
-        dx, dy = xy[vertex + 1, 0] - xy[vertex, 0], xy[vertex + 1, 1] - xy[vertex, 1]
-        east, west, north, south = (
-            east & (dx > 0),
-            west & (dx < 0),
-            north & (dy > 0),
-            south & (dy < 0),
-        )
-    return east | west | north | south
+    """Return whether each edge surely leads on along the run's chord, so that no two cross."""
+    run = xy[start : stop + 1]
+    east, north = run[-1, 0] - run[0, 0], run[-1, 1] - run[0, 1]
+    leads_on = True
+    for vertex in range(len(run) - 1):
+        a = (run[vertex + 1, 0] - run[vertex, 0]) * east
+        b = (run[vertex + 1, 1] - run[vertex, 1]) * north
+        leads_on &= a + b > RELATIVE_ERROR * (abs(a) + abs(b)) + UNDERFLOW
+    return leads_on
 
 
 @helper
@@ -115,9 +114,13 @@ def _rings_are_apart(shapes: Shapes, edges: EdgeTree, shape: int) -> bool:
             return False
         while leaf < stop and span[leaf, 0] < last:
             start, end, box = span[leaf, 0], span[leaf, 1], leaf_box(edges.tree, leaf)
-            if not (_is_monotone(xy, start, end) or _are_apart(xy, start, end, first, last)):
+            # A leaf always touches the next, which is mostly quicker to settle together with it.
+            both = end < last and _is_monotone(xy, start, span[leaf + 1, 1])
+            if not (
+                both or _is_monotone(xy, start, end) or _are_apart(xy, start, end, first, last)
+            ):
                 return False
-            other = next_leaf(edges.tree, leaf + 1, stop, box)
+            other = next_leaf(edges.tree, leaf + 1 + both, stop, box)
             while other < stop:
                 near, allowance = leaf_box(edges.tree, other), allowance - 1
                 for i in range(start, end):

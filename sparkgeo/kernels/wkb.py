@@ -6,7 +6,7 @@ Numba checks no bounds, so every read here is checked against the end of its own
 import numpy as np
 
 from sparkgeo.arrays import Bytes, Flags, Floats, Integers
-from sparkgeo.kernels.intrinsics import load_float64, load_uint32, stack_integers
+from sparkgeo.kernels.intrinsics import greater, lesser, load_float64, load_uint32, stack_integers
 from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.shapes import AREA, COLLECTION, LINES, NOTHING, POINT, POINTS, Shapes
 
@@ -144,12 +144,14 @@ def _read_shapes(
             faults[row], kind = -kind, NOTHING
         xmin = ymin = np.inf
         xmax = ymax = -np.inf
-        zero_if_finite = 0.0
-        for vertex in range(shapes.first_vertex[first], shapes.first_vertex[paths]):
-            x, y = shapes.xy[vertex, 0], shapes.xy[vertex, 1]
-            xmin, ymin, xmax, ymax = min(xmin, x), min(ymin, y), max(xmax, x), max(ymax, y)
-            zero_if_finite += (x - x) + (y - y)
-        if paths == first or zero_if_finite != 0:
+        is_finite = True
+        xy = shapes.xy[shapes.first_vertex[first] : shapes.first_vertex[paths]]
+        for vertex in range(len(xy)):
+            x, y = xy[vertex, 0], xy[vertex, 1]
+            xmin, ymin = lesser(xmin, x), lesser(ymin, y)
+            xmax, ymax = greater(xmax, x), greater(ymax, y)
+            is_finite &= x - x == y - y
+        if paths == first or not is_finite:
             kind = NOTHING
         elif kind > POINT and max(-xmin, -ymin, xmax, ymax) > MAX_COORDINATE:
             faults[row], kind = _HUGE, NOTHING
@@ -211,10 +213,16 @@ def _read_path(
     if count * stride > end - at:
         return -1, paths
     first = out.first_vertex[paths]
-    for vertex in range(first, first + count):
-        out.xy[vertex, 0] = load_float64(data, at, swap)
-        out.xy[vertex, 1] = load_float64(data, at + 8, swap)
-        at += stride
+    if stride == 16 and not swap:  # a plain copy, which the compiler can widen
+        flat = out.xy[first : first + count]
+        for vertex in range(count):
+            flat[vertex, 0] = load_float64(data, at + 16 * vertex, False)
+            flat[vertex, 1] = load_float64(data, at + 16 * vertex + 8, False)
+    else:
+        for vertex in range(count):
+            out.xy[first + vertex, 0] = load_float64(data, at + stride * vertex, swap)
+            out.xy[first + vertex, 1] = load_float64(data, at + stride * vertex + 8, swap)
+    at += count * stride
     # WKB spells an empty point as two NaNs.
     if count == 0 or (
         wkb_type == _WKB_POINT and np.isnan(out.xy[first, 0]) and np.isnan(out.xy[first, 1])

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkgeo.arrays import Flags, Integers
+from sparkgeo.arrays import Flags, Integers, frozen
+from sparkgeo.kernels.pairs import number_keys
 
 # If so many rows all differ, hashing the rest of a batch would hardly shorten it.
 _TRIAL_ROWS = 4096
@@ -131,5 +132,13 @@ def codes_of(values: pa.Array) -> Integers:
     """Equal codes mean equal values. Nested values all differ here."""
     if pa.types.is_nested(values.type) or pa.types.is_null(values.type):
         return np.arange(len(values))
+    if (
+        pa.types.is_int64(values.type) or pa.types.is_timestamp(values.type)
+    ) and not values.null_count:
+        # Arrow grows its table as it goes, which takes several times as long.
+        numbers, slots = np.empty(len(values), np.int64), 2 << len(values).bit_length()
+        keys = frozen(values.view(pa.int64()).to_numpy())
+        number_keys(keys, np.full(slots, -1, np.int32), numbers)
+        return numbers
     codes: Integers = values.dictionary_encode("encode").indices.to_numpy().astype(np.int64)
     return codes

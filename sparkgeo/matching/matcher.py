@@ -20,7 +20,7 @@ from sparkgeo.kernels.box_grid import locate_in_small_areas
 from sparkgeo.kernels.box_tree import OVERFLOW, RTree, hilbert_order, search_rtree
 from sparkgeo.kernels.cell_build import build_cell_tree
 from sparkgeo.kernels.cell_lookup import BLOCK, locate_points, mark_clear_boxes
-from sparkgeo.kernels.point_tree import find_points
+from sparkgeo.kernels.point_tree import build_point_tree, find_points
 from sparkgeo.kernels.relate import mark_same_start
 from sparkgeo.kernels.segments import INTERIOR
 from sparkgeo.kernels.shapes import AREA, KIND_NAMES, NOTHING, POINT, Shapes, vertex_counts
@@ -97,7 +97,7 @@ class Matcher:
         for_points = probe_kind == POINT
         index = self.index if for_points else self.index.facing(self.rule.crs)
         if probe_kind == AREA and self._searches_points(index):
-            _ = index.points
+            index.points = build_point_tree(*index.layer.points(), threads)
             return
         use_cells = self.rule.mode != "exact" and (for_points or index.has_wide_cores)
         if use_cells and not (for_points and not self.rule.grid and index.small_areas):

@@ -27,22 +27,26 @@ class Grouping:
     lists: Mapping[str, Combine | None]
     measures: Measures
 
+    @property
+    def combines(self) -> bool:
+        """If not, rows must come to `final` as they are."""
+        return all(self.lists.values())
+
     def partial(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Return a value for each list: of each group if all the lists combine, or of each row."""
-        every = np.arange(len(rows))
-        if all(self.lists.values()):
-            groups, columns = self._grouped(rows, is_final=False)
-            columns |= {name: each(columns[name]) for name, each in self.lists.items() if each}
-        else:
-            groups, columns = every, {name: rows[name] for name in (*self.keys, *self.lists)}
+        """Return one value for each group's list."""
+        groups, columns = self._grouped(rows, is_final=False)
+        columns |= {name: each(columns[name]) for name, each in self.lists.items() if each}
         totals = GroupTotals(self.measures, int(groups.max()) + 1)
-        totals.add(groups, every, rows)
+        totals.add(groups, np.arange(len(rows)), rows)
         return pa.record_batch(columns | totals.result(slice(None)))
 
-    def final(self, partials: pa.RecordBatch) -> pa.RecordBatch:
-        groups, columns = self._grouped(partials, is_final=True)
+    def final(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        groups, columns = self._grouped(rows, is_final=True)
         totals = GroupTotals(self.measures, int(groups.max()) + 1)
-        totals.merge(groups, partials)
+        if self.combines:
+            totals.merge(groups, rows)
+        else:
+            totals.add(groups, np.arange(len(rows)), rows)
         return pa.record_batch(columns | totals.result(slice(None)))
 
     def _grouped(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from sparkgeo.batches import (
     assemble,
     bounded_slices,
     total_row_sizes,
+    widest_row,
 )
 from sparkgeo.kernels.neighbours import Need
 from sparkgeo.matching.pairs import Pairs
@@ -63,11 +65,15 @@ class Values:
 
     def __init__(self, batch: pa.RecordBatch, names: tuple[str, ...], schema: pa.Schema) -> None:
         self.columns = {name: batch[name] for name in names if name in schema.names}
-        self.sizes = np.append(total_row_sizes(list(self.columns.values()), len(batch)), 1)
-        self.widest = int(self.sizes.max())
+        self._count = len(batch)
+        self.widest = widest_row(list(self.columns.values()))
+
+    @cached_property
+    def sizes(self) -> Integers:
+        return np.append(total_row_sizes(list(self.columns.values()), self._count), 1)
 
     def take(self, rows: Integers) -> dict[str, pa.Array]:
-        if len(rows) == len(self.sizes) - 1 and np.array_equal(rows, np.arange(len(rows))):
+        if len(rows) == self._count and np.array_equal(rows, np.arange(len(rows))):
             return self.columns  # as in every tag
         positions = _positions(rows)
         return {name: column.take(positions) for name, column in self.columns.items()}

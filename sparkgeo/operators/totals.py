@@ -46,7 +46,7 @@ def state_types(kind: pa.DataType, functions: Collection[str]) -> dict[str, pa.D
     return states | {name: kind for name in ("min", "max") if name in functions}
 
 
-def _as_numbers(column: pa.Array) -> NDArray[Any]:
+def as_numbers(column: pa.Array) -> NDArray[Any]:
     """Return a column with no nulls. Times count microseconds, and decimals their last digit."""
     if pa.types.is_decimal(column.type):
         return low_words(column)
@@ -79,7 +79,7 @@ class Totals:
         if len(states) == 1:
             count_by_group(groups, states["n"])
             return
-        values = _as_numbers(column.drop_null())
+        values = as_numbers(column.drop_null())
         numbers = frozen(values.astype(np.float64, copy=False))
         with np.errstate(all="ignore"):
             if "mean" in states:
@@ -104,7 +104,7 @@ class Totals:
         groups = groups[present(given["n"])]
         with np.errstate(all="ignore"):
             for name, state in self.states.items():
-                _COMBINE.get(name, np.add).at(state, groups, _as_numbers(given[name].drop_null()))
+                _COMBINE.get(name, np.add).at(state, groups, as_numbers(given[name].drop_null()))
 
     def result(self, groups: Integers | slice) -> dict[str, pa.Array]:
         """Return the groups' states, null where a group has no value."""

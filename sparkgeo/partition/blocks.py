@@ -56,7 +56,11 @@ class BlockWriter:
         """`routed` holds each row's distinct partitions, in order."""
         copies = np.bincount(routed.probe, minlength=len(rows))
         shared = routed.keep(copies[routed.probe] > 1)
-        rows = rows.append_column(PARTITIONS, pa.ListArray.from_arrays(*shared.by_probe(len(rows))))
+        lists = pa.ListArray.from_arrays(*shared.by_probe(len(rows)))
+        return self.blocks(rows.append_column(PARTITIONS, lists), routed)
+
+    def blocks(self, rows: pa.RecordBatch, routed: Pairs) -> Batches:
+        """As `fragments`, for rows that need not know where else they went."""
         if self._only is not None:
             routed = routed.keep(routed.indexed == self._only)
         elif self._partitions > _FEW_PARTITIONS and len(routed.probe) == len(rows) > _TILE_ROWS:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
@@ -85,6 +86,8 @@ class BroadcastJoin(PhysicalJoin):
     index: BroadcastValue[IndexedRows]
     rows: DriverRows
     values_bytes: int
+    # Of the indexed values, for the planner to look at without a job.
+    first_rows: pa.RecordBatch
     # Of the indexed rows, unless they are points.
     vertex_counts: Integers
     # Spark does not see the indexed side being read, and an overwrite must know.

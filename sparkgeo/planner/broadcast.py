@@ -27,7 +27,7 @@ from sparkgeo.planner.relations import files_read
 from sparkgeo.planner.sampling import holds_areas, holds_points
 from sparkgeo.planner.sizes import Size, describe_sizes
 from sparkgeo.planner.windows import meeting_any
-from sparkgeo.spark.broadcast import broadcast
+from sparkgeo.spark.broadcast import broadcast, build_and_broadcast
 from sparkgeo.spark.driver_rows import DriverRows
 from sparkgeo.stages.late_columns import fits_in_jvm
 from sparkgeo.stages.match_lists import MATCH_LIST
@@ -40,7 +40,7 @@ def plan_broadcast(
     join: SpatialJoin, probe: Side, indexed: Side, rows: pa.Table, sizes: dict[str, Size]
 ) -> BroadcastJoin:
     spark, threads = probe.relation.spark, os.cpu_count() or 1
-    built = index_rows(one_batch(rows), indexed.columns, threads)
+    built = index_rows(one_batch(rows, threads), indexed.columns, threads)
     index, reader = built.index, indexed.columns.reader
     reader.report(index.layer.invalid_rows)
     guess = sizes[probe.name].points if probe.name in sizes else holds_points(probe)
@@ -58,12 +58,15 @@ def plan_broadcast(
     require_lon_lat(reader, partial(decoded, FIRST_ROWS), held.tally)
     query, plan, _ = plan_query(join, streamed, held)
     kind = POINT if points else AREA if only_points and holds_areas(probe) else None
-    built = query.prepare(built, kind, threads)
+    built, shared = build_and_broadcast(
+        spark,
+        partial(query.prepare, built, kind, threads),
+        partial(query.rebuild, built.rows, kind),
+    )
     if built.near:
         built.near.oddities.report(reader.label)
     probe, skipped = without_far_rows(probe, index.layer.boxes, join)
     why = f"the {indexed.name} side is the cheapest that fits in memory ({describe_sizes(sizes)})"
-    shared = broadcast(spark, built, partial(query.rebuild, built.rows, kind))
     if (network := join.options.network) and built.near:
         is_filtered = bool(query.probe.keys or query.residual)
         graph, backward = network.graph, query.probe_is_left
@@ -83,6 +86,7 @@ def plan_broadcast(
         shared,
         DriverRows(spark, lambda: shared.open().rows, len(values), types, inline),
         values.nbytes,
+        values.take(np.arange(min(len(values), FIRST_ROWS))),
         np.ones(1, np.int64) if only_points else vertex_counts(index.layer.shapes),
         files_read(indexed.relation),
         is_selective=join.is_filter and _is_selective(probe, indexed, index),

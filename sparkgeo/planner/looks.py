@@ -14,13 +14,14 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from sparkgeo.arrays import Integers
 from sparkgeo.batches import Batches
 from sparkgeo.errors import InputError
-from sparkgeo.expr.tree import Opaque, first_opaque
+from sparkgeo.expr.tree import Column, Opaque, first_opaque
 from sparkgeo.geometry.buffers import one_array
 from sparkgeo.geometry.layer import Layer
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.partition.layout import Survey
 from sparkgeo.partition.survey import SURVEY, SurveyRows
 from sparkgeo.plan.nodes import Scan, origin, trace
+from sparkgeo.plan.physical import BroadcastJoin
 from sparkgeo.plan.pipeline import Pipeline, scan_pipeline
 from sparkgeo.plan.relation import Relation
 from sparkgeo.plan.side import Side
@@ -96,6 +97,8 @@ def _first_of_task(batches: Batches) -> Batches:
 def first_stored(relation: Relation, name: str) -> pa.Array | None:
     """Return a few of the stored values from which a join or a step of Spark's picks a column's."""
     node, expr = origin(relation, relation.column(name))
+    if isinstance(node, BroadcastJoin) and isinstance(expr, Column):
+        return node.first_rows[expr.name].drop_null() if expr.name in node.indexed_types else None
     planned = pipeline(relation, [name])
     is_stored = isinstance(node, Scan) and node.source.can_read(expr)
     if isinstance(node, Scan) and is_stored and (planned.joins or not planned.source):

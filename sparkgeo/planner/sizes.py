@@ -67,13 +67,17 @@ def choose_indexed_side(candidates: Mapping[str, Candidate]) -> Choice:
     def cost(side: str) -> tuple[bool, int]:
         return not fits(side), sizes[side].cost
 
+    looked_again = set()
     for side in sorted(candidates, key=lambda side: candidates[side].points is True):
-        size = sizes[side] = candidates[side].measure(_FIRST_LOOK_ROWS)
+        rows = _FIRST_LOOK_ROWS
+        if sizes and not any(map(fits, sizes)):  # it is this one or none, so a first look is wasted
+            rows = max(rows, candidates[side].limit // ROW_OVERHEAD + 1)
+            looked_again.add(side)
+        size = sizes[side] = candidates[side].measure(rows)
         if size.complete and not size.points and size.indexed_bytes <= _SMALL and fits(side):
             # Only a side that is known to hold shapes too is worth measuring against this one.
             if all(other in sizes or c.points is not False for other, c in candidates.items()):
                 break
-    looked_again = set()
     while not sizes[best := min(sizes, key=cost)].complete and fits(best):
         # Past this it would not fit, or would cost more than a side that does.
         rivals = (s.cost for side, s in sizes.items() if s.complete and fits(side))

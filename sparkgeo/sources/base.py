@@ -22,6 +22,9 @@ from sparkgeo.spark.session import parallelism
 # Gives the rows of some of a source's parts.
 Reader = Callable[[range], Batches]
 
+# Each step on a DataFrame costs some milliseconds, so this one is kept for the next launch.
+_NO_ROWS = "_sparkgeo_no_rows"
+
 
 class Covering(NamedTuple):
     """The paths to xmin, ymin, xmax and ymax. Unless `exact`, they may be null or rounded."""
@@ -126,5 +129,7 @@ def task_numbers(spark: SparkSession, count: int, read: Sequence[DataFrame | Non
     numbers = spark.range(0, count, 1, max(count, 1))
     for frame in (each for each in read if each is not None):
         # Spark refuses to overwrite a table that a query reads. It looks before it drops this.
-        numbers = numbers.union(frame.where("false").selectExpr("0L"))
+        if _NO_ROWS not in vars(frame):
+            vars(frame)[_NO_ROWS] = frame.where("false").selectExpr("0L")
+        numbers = numbers.union(vars(frame)[_NO_ROWS])
     return numbers

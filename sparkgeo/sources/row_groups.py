@@ -1,9 +1,12 @@
 """Reading Parquet row groups with PyArrow, on the driver or inside a task."""
 
+import mmap
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs
 import pyarrow.parquet as pq
+from pyspark import TaskContext
 
 from sparkgeo.arrays import Integers
 from sparkgeo.batches import BATCH_BYTES, Batches
@@ -112,10 +116,17 @@ class RowGroupReader:
     def _read_file(self, pinned: ParquetFile, groups: list[RowGroup], position: int) -> Batches:
         if ParquetFile.of(self.filesystem.get_file_info(pinned.path)) != pinned:
             raise FileNotFoundError
-        with self.filesystem.open_input_file(pinned.path) as stream:
+        pages = _mapped(self.filesystem, pinned.path)
+        with (
+            pa.BufferReader(pages)
+            if pages
+            else self.filesystem.open_input_file(pinned.path) as stream
+        ):
             file = _opened(stream)
             for group in groups:
                 start = group.start
+                if pages:
+                    pages.madvise(mmap.MADV_DONTNEED)  # or they would count as the worker's memory
                 for rows, arrays in self._decode(file, pinned.path, group.number):
                     first, start = start, start + rows
                     if pinned.path in self.logged:
@@ -182,10 +193,24 @@ def _undeleted(
     return len(kept), {name: values.take(kept) for name, values in arrays.items()}
 
 
+def _mapped(filesystem: pyarrow.fs.FileSystem, path: str) -> mmap.mmap | None:
+    """A task maps a file on its own disk, which reads large values three times as fast.
+
+    Network mounts, whose device number is 0, page in slowly. A file that is cut while it is mapped
+    ends the process, so the driver does not risk it.
+    """
+    if filesystem.type_name != "local" or TaskContext.get() is None:
+        return None
+    with Path(path).open("rb") as file:
+        is_on_disk = os.major(os.fstat(file.fileno()).st_dev) != 0
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_on_disk else None
+
+
 def _opened(stream: pa.NativeFile) -> pq.ParquetFile:
+    buffer = 0 if isinstance(stream, pa.BufferReader) else 1 << 20
     # In nanoseconds, Spark's INT96 timestamps would overflow after the year 2262.
     return pq.ParquetFile(
-        stream, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us"
+        stream, pre_buffer=False, buffer_size=buffer, coerce_int96_timestamp_unit="us"
     )
 
 

@@ -22,7 +22,7 @@ from typing import Any, Generic, TypeVar, cast
 from pyspark.sql import SparkSession
 
 from sparkgeo.spark.broadcast_variables import broadcast_variable
-from sparkgeo.spark.mapped_cache import MappedCache, Packed, unpack
+from sparkgeo.spark.mapped_cache import MappedCache, Packed, mapped, unpack
 from sparkgeo.spark.session import is_connect, runs_here
 
 Content = TypeVar("Content")
@@ -46,6 +46,8 @@ class BroadcastValue(Generic[Content]):
     name: str | None = None
     # The driver's cache, if tasks can see it.
     cache: MappedCache | None = None
+    # The broadcast's own file, if tasks can see it. The cache then leaves out the arrays in it.
+    file: Path | None = None
 
     @property
     def takes_disk(self) -> bool:
@@ -59,7 +61,11 @@ class BroadcastValue(Generic[Content]):
         # Spark gives each worker its executor's scratch folders, and removes them at the end.
         scratch = os.environ.get("SPARK_LOCAL_DIRS", tempfile.gettempdir()).split(",")[0]
         cache = self.cache or MappedCache(Path(scratch, _CACHE_FOLDER))
-        return cast(Content, cache.get(self.name, lambda: self._fetch()()))
+        if self.file is None:
+            return cast(Content, cache.get(self.name, lambda: self._fetch()()))
+        with self.file.open("rb") as file:
+            body = mapped(file)
+        return cast(Content, cache.get(self.name, lambda: unpack(body)(), body))
 
     def _fetch(self) -> Any:
         if isinstance(self.body, bytes):
@@ -69,25 +75,31 @@ class BroadcastValue(Generic[Content]):
         return self.body.value
 
 
-def broadcast(
-    spark: SparkSession, content: Content, rebuild: Callable[[], Content] | None = None
-) -> BroadcastValue[Content]:
-    """`rebuild` makes the same content from less. It must pickle, as a `partial` does."""
-    packed = Packed(content)
-    if packed.size <= INLINE_BYTES:
-        return BroadcastValue(_as_bytes(packed))
-    name, cache = uuid.uuid4().hex, None
-    rebuild = rebuild or partial(_itself, content)
+def broadcast(spark: SparkSession, content: Content) -> BroadcastValue[Content]:
+    return build_and_broadcast(spark, lambda: content, partial(_itself, content))[1]
+
+
+def build_and_broadcast(
+    spark: SparkSession, build: Callable[[], Content], rebuild: Callable[[], Content]
+) -> tuple[Content, BroadcastValue[Content]]:
+    """`rebuild` makes the same content from less, and is pickled and sent while `build` runs."""
+    small, file = Packed(rebuild), None
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(build)
+        if small.size <= INLINE_BYTES:
+            body: Any = _as_bytes(small)
+        elif is_connect(spark):
+            body = _artifact(spark, rebuild)
+        else:
+            body, file = broadcast_variable(spark, rebuild, small)
+        content = building.result()
+    packed, name, cache = Packed(content, small if file else None), uuid.uuid4().hex, None
+    if packed.size <= INLINE_BYTES and not file:
+        return content, BroadcastValue(_as_bytes(packed))
     if runs_here(spark):
         cache = MappedCache(Path(_spark_files().getRootDirectory(), _CACHE_FOLDER))
-    with ThreadPoolExecutor(1) as pool:
-        stored = pool.submit(lambda: cache.put(name, packed) if cache else None)
-        if (small := Packed(rebuild)).size <= INLINE_BYTES:
-            body: Any = _as_bytes(small)
-        else:
-            body = (_artifact if is_connect(spark) else broadcast_variable)(spark, rebuild)
-        stored.result()
-    return BroadcastValue(body, name, cache)
+        cache.put(name, packed)
+    return content, BroadcastValue(body, name, cache, file)
 
 
 def _itself(content: Content) -> Content:

@@ -1,7 +1,6 @@
 """Spark's broadcast variables, and the private calls that make them cheap and tidy."""
 
 import contextlib
-import pickle
 import threading
 import weakref
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from sparkgeo.spark.mapped_cache import Packed
 from sparkgeo.spark.session import runs_here
 
 
@@ -35,24 +35,30 @@ _files: "weakref.WeakKeyDictionary[Any, _Files]" = weakref.WeakKeyDictionary()
 _watching = threading.Lock()
 
 
-def broadcast_variable(spark: SparkSession, value: object) -> Any:
-    """Unlike a file from `addFile`, a broadcast is fetched only by the jobs that use it."""
+def broadcast_variable(
+    spark: SparkSession, value: object, packed: Packed
+) -> tuple[Any, Path | None]:
+    """Return a broadcast, and its file if that holds the `packed` value for local tasks to map.
+
+    Unlike a file from `addFile`, a broadcast is fetched only by the jobs that use it.
+    """
     from py4j.protocol import Py4JError  # absent from the Connect-only client
 
     context: Any = spark.sparkContext
     if folder := getattr(context, "_temp_dir", None):
         Path(folder).mkdir(0o700, parents=True, exist_ok=True)  # it may have been swept
-    variable = _filled_later(context, value) if runs_here(spark) else None
+    variable = _filled_later(context, packed) if runs_here(spark) else None
+    file = variable and Path(variable._path)
     variable = variable or context.broadcast(value)
     # A platform that bars these calls only keeps the files longer.
     with _watching, contextlib.suppress(AttributeError, Py4JError):
         if context not in _files:
             _files[context] = _Files(context)
         _files[context].watch(variable)
-    return variable
+    return variable, file
 
 
-def _filled_later(context: Any, value: object) -> Any:
+def _filled_later(context: Any, packed: Packed) -> Any:
     """Local tasks read a broadcast's own file, so the JVM's heap is spared a copy to send out."""
     if getattr(context, "_encryption_enabled", True):
         return None
@@ -60,5 +66,5 @@ def _filled_later(context: Any, value: object) -> Any:
     if not hasattr(variable, "_path"):
         return None
     with Path(variable._path).open("wb") as file:
-        pickle.dump(value, file, protocol=5)
+        packed.write(file)
     return variable

@@ -142,9 +142,8 @@ class Names(abc.ABC):
         return [UNTOLD]
 
     def table(self, node: Any) -> Columns:
-        name = ".".join(f"`{part.name.replace('`', '``')}`" for part in node.parts)
         try:
-            return columns_in(self.runner.spark.sql(f"SELECT * FROM {name}").schema)
+            return columns_in(self.runner.table(node).schema)
         except AnalysisException:
             return [UNTOLD]  # Spark will say why, in its own time
 

@@ -10,7 +10,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from sqlglot import exp
 
-from sparkgeo.api.results import narrowed
+from sparkgeo.api.results import narrowed, top_rows
 from sparkgeo.spatial_sql.runner import Runner
 from sparkgeo.spatial_sql.scope import names_of
 from sparkgeo.spatial_sql.syntax import (
@@ -24,6 +24,7 @@ from sparkgeo.spatial_sql.syntax import (
     without_parsing,
 )
 from sparkgeo.spatial_sql.tables import cte_of, frame_of, is_recursive, without_sql
+from sparkgeo.spatial_sql.top import Top, top_of
 from sparkgeo.sql_text.splicing import text_of
 
 _CLAUSES = {"expressions", "with_", "from_", "where", "group", "having", "order", "limit"}
@@ -38,8 +39,9 @@ _ABOUT_FILES = ("_metadata", "input_file_")
 
 def fuse_calls(runner: Runner, select: exp.Select, is_planned: bool) -> None:
     """If it `is_planned`, the SELECT reads one view, of rows that have been joined or filtered."""
-    if runner.has_arrow and _reads_every_row(select) and _fused(runner, select):
-        return
+    if runner.has_arrow and _reads_every_row(select):
+        if ((top := top_of(select)) and _fused(runner, select, top)) or _fused(runner, select):
+            return
     if is_planned:
         source = select.args["from_"].this
         if (rows := narrowed(whole := runner.views[source.name])) is not whole:
@@ -54,12 +56,12 @@ def _before_sort(rows: DataFrame, select: exp.Select) -> DataFrame:
     return rows.hint("rebalance") if is_sorted else rows
 
 
-def _fused(runner: Runner, select: exp.Select) -> bool:
+def _fused(runner: Runner, select: exp.Select, top: Top | None = None) -> bool:
     source, where = select.args["from_"].this, select.args.get("where")
     inner = (cte_of(source) or source).this
     calls, nodes = _row_calls(select), list(_outside_from(select))
     has_calls = isinstance(inner, exp.Select) and any(map(_computes, inner.walk()))
-    if not (calls or has_calls or (where and any(map(_computes, where.walk())))):
+    if not (top or calls or has_calls or (where and any(map(_computes, where.walk())))):
         return False
     if not all(map(_needs_only_columns, nodes)) or runner.is_case_sensitive:
         return False
@@ -71,12 +73,16 @@ def _fused(runner: Runner, select: exp.Select) -> bool:
         columns = frame_of(runner, source).columns
         items: list[Any] = [named(name) for name in columns if name.lower() in needed]
         items += [exp.alias_(distinct[text].copy(), name) for text, name in names.items()]
+        items += [exp.alias_(exp.paren(top.key), "sparkgeo_order")] if top else []
         if not items or len(set(map(str.lower, columns))) < len(columns):
             return False
         query = exp.Select(expressions=items, from_=select.args["from_"].copy())
         query.set("where", where and where.copy())
         query.parent = select  # to see its CTEs
-        if (frame := without_sql(runner, query)) is None or (fused := narrowed(frame)) is frame:
+        if (frame := without_sql(runner, query)) is None:
+            return False
+        fused = top_rows(frame, top.keep) if top else narrowed(frame)
+        if fused is None or fused is frame:
             return False
     except AnalysisException:
         return False  # it is correlated, or else the whole query will fail

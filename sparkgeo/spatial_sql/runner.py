@@ -13,9 +13,13 @@ from sparkgeo.errors import InputError
 from sparkgeo.functions.calls import Builder, Constant, Tree, evaluate
 from sparkgeo.functions.table import FUNCTIONS
 from sparkgeo.functions.udfs import aggregate_udf, alias_of, result_type, scalar_udf
+from sparkgeo.schema.types import quoted
 from sparkgeo.spark.session import SPARK_VERSION, has_arrow_functions, setting
 from sparkgeo.spatial_sql.syntax import Node, function_of, is_plain_literal, without_parsing
 from sparkgeo.sql_text.splicing import text_of
+
+# As in parquet.`/path`, which is no name in a catalog.
+_FILE_FORMATS = ("parquet", "delta", "csv", "json", "orc", "avro", "text", "binaryfile")
 
 _registered: "weakref.WeakKeyDictionary[SparkSession, set[str]]" = weakref.WeakKeyDictionary()
 
@@ -27,6 +31,7 @@ class Runner(Builder[Any]):
         self.spark, self.args, self.has_arrow = spark, args, has_arrow_functions(spark)
         self.views: dict[str, DataFrame] = {}
         self.has_joined = False
+        self._tables: dict[str, DataFrame] = {}
 
     @cached_property
     def is_case_sensitive(self) -> bool:
@@ -101,6 +106,16 @@ class Runner(Builder[Any]):
         if isinstance(built, Tree) and not built.inputs:
             return evaluate(built.call, [], 1)[0].as_py()
         return self.run(ctes(exp.select(node.copy()))).collect()[0][0]
+
+    def table(self, node: Any) -> DataFrame:
+        """Return a table or view of the user's. Spark is asked for each only once."""
+        name = ".".join(quoted(part.name) for part in node.parts)
+        if name not in self._tables:
+            is_path = node.db.lower() in _FILE_FORMATS
+            self._tables[name] = (
+                self.spark.sql(f"SELECT * FROM {name}") if is_path else self.spark.table(name)
+            )
+        return self._tables[name]
 
     def view(self, frame: DataFrame, alias: str | exp.Identifier) -> exp.Table:
         name = f"sparkgeo_{uuid.uuid4().hex}"

@@ -11,6 +11,7 @@ from sqlglot import exp
 from sparkgeo.errors import InputError, first_line
 from sparkgeo.functions.calls import as_constant
 from sparkgeo.functions.table import no_such_function
+from sparkgeo.spark.lineage import remembering_lineage
 from sparkgeo.spark.query_log import without_query_log
 from sparkgeo.spark.session import is_connect
 from sparkgeo.spatial_sql.crs import needs_settling, settle_crs, with_types
@@ -52,7 +53,7 @@ def sql(
     )
     by_name = values if isinstance(values, dict) else {f"_{n}": v for n, v in enumerate(values)}
     runner = Runner(spark, by_name)
-    with without_query_log():
+    with without_query_log(), remembering_lineage():
         if MENTIONS_OURS.search(query) or needs_settling(runner, query):
             return _run(runner, query)
     return spark.sql(query, values or None)

@@ -22,9 +22,6 @@ from sparkgeo.spatial_sql.syntax import (
 )
 from sparkgeo.sql_text.splicing import text_of
 
-# As in parquet.`/path`, which is no name in a catalog.
-_FILE_FORMATS = ("parquet", "delta", "csv", "json", "orc", "avro", "text", "binaryfile")
-
 
 def _visible_ctes(node: Any) -> Iterator[list[exp.CTE]]:
     """Yield each WITH that a node can see, from the inside out."""
@@ -110,11 +107,9 @@ def frame_of(runner: Runner, source: Any) -> DataFrame:
     query = source.this if isinstance(source, exp.Subquery) else None
     if plain and _is_a_name(source) and not source.alias_column_names:
         if (cte := cte_of(source)) is None:
-            if source.name in runner.views:
-                return runner.views[source.name]
-            if source.db.lower() in _FILE_FORMATS:
-                return runner.run(exp.select("*").from_(source.copy()))
-            return runner.spark.table(".".join(quoted(part.name) for part in source.parts))
+            return (
+                runner.views[source.name] if source.name in runner.views else runner.table(source)
+            )
         query = None if cte.alias_column_names else cte.this
     if (
         plain

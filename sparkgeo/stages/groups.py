@@ -24,7 +24,7 @@ from sparkgeo.expr.tree import Column
 from sparkgeo.matching.pairs import Pairs
 from sparkgeo.operators.grouping import Grouping, TotalsByMatch, key_hashes
 from sparkgeo.operators.totals import COUNT
-from sparkgeo.partition.blocks import BlockWriter, block_schema, read_blocks
+from sparkgeo.partition.blocks import BlockWriter, read_blocks
 from sparkgeo.plan.nodes import Exchange, SparkRows, trace
 from sparkgeo.plan.physical import BroadcastJoin, past_the_shuffle
 from sparkgeo.plan.pipeline import Pipeline, Types, pipeline_of
@@ -102,6 +102,9 @@ def _shuffled(relation: Relation, planned: Pipeline, grouping: Grouping) -> Exch
     def merge(partials: Batches) -> Batches:
         return bounded_batches(grouping.final(one_batch(pa.Table.from_batches(partials))))
 
+    if not grouping.combines:
+        sent = keys | values | relation.types(list(grouping.measures))
+        return by_key(relation.spark, planned, sent, grouping.keys, merge, types)
     partials = planned.then(lambda batches: map(grouping.partial, regroup(filter(len, batches))))
     return by_key(relation.spark, partials, keys | values | states, grouping.keys, merge, types)
 
@@ -123,12 +126,12 @@ def by_key(
         writer = BlockWriter(task, False, buckets)
         for rows in regroup((conform(batch, before) for batch in batches), BATCH_BYTES):
             places = (key_hashes([rows[name] for name in keys], len(rows)) >> 32) % buckets
-            yield from writer.fragments(rows, Pairs(np.arange(len(rows)), places))
+            yield from writer.blocks(rows, Pairs(np.arange(len(rows)), places))
 
     def each_bucket(fragments: Batches) -> Batches:
-        blocks = read_blocks(fragments, block_schema(before), block_schema(before))
+        blocks = read_blocks(fragments, before, before)
         for _, members in groupby(blocks, lambda block: block.partition):
-            made = stage(block.rows.select(before.names) for block in members)
+            made = stage(block.rows for block in members)
             yield from (conform(batch, after) for batch in made)
 
     blocks = launch(spark, planned.then(placed(route, tasks)), PLACED)

@@ -60,7 +60,7 @@ def total_sql(column: str, kind: T.DataType, function: str, is_merged: bool = Fa
         total = f"(interval '0 00:00:00.000001' day to second * {whole})"
     elif function == "sum" and isinstance(kind, T.IntegralType):
         total = f"cast({whole} as bigint)"
-    return total if function == "sum" else f"({total} / {n})"
+    return total if function == "sum" else f"({total} / nullif({n}, 0))"
 
 
 def _scaled(digits: str, precision: int, scale: int) -> str:

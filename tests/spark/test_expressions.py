@@ -81,6 +81,8 @@ class Random(random.Random):
             return self.choice(
                 [
                     (f"coalesce({a}, {b})", F.coalesce(x, y)),
+                    (f"nullif({a}, {b})", F.nullif(x, y)),
+                    (f"({b} / nullif({a}, 0))", y / F.nullif(x, F.lit(0))),
                     (f"case when {test} then {a} else {b} end", F.when(column, x).otherwise(y)),
                     (f"case when {test} then {a} end", F.when(column, x)),
                 ]

@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 import sparkgeo as sg
 from sparkgeo import functions as st
 from sparkgeo.spark.session import has_arrow_functions, is_connect
+from sparkgeo.stages import groups
 from tests.spark.support import frame
 
 IDS = np.arange(60)
@@ -151,3 +152,26 @@ def test_geometries_are_grouped_in_tasks(spark, capsys, gathered):
 )  # fmt: skip
 def test_any_grouping_of_geometries_gives_its_rows(spark, query, expected):
     assert sorted(map(tuple, sg.sql(spark, query).collect())) == expected
+
+
+@pytest.mark.parametrize(
+    ("items", "order", "prunes"),
+    [
+        ("id, nullif(id % 7, 3) k", "k, id", True),
+        ("id, nullif(id % 7, 3) k", "k DESC, id", True),
+        ("id, if(id % 9 = 0, double('nan'), x) k", "2 DESC NULLS FIRST, id", True),
+        ("id", "x / nullif(id % 5, 0) NULLS LAST, id", True),
+        ("id, -id x", "x + 0, id", False),
+        ("id, city", "city, id", False),
+        ("id, count(*) OVER () n", "id DESC", False),
+        ("id, explode(array_repeat(1, int(id % 2))) e", "id DESC", False),
+    ],
+)
+def test_tasks_send_only_rows_that_may_come_first(spark, monkeypatch, capsys, items, order, prunes):
+    monkeypatch.setattr(groups, "FEWEST_ROWS", 0)
+    query = f"SELECT {items} FROM lots ORDER BY {order} LIMIT 12"
+    result = sg.sql(spark, f"SELECT *, ST_X('POINT (1 2)') FROM ({query})")
+    assert not fuses(spark) or ("MapInArrow" in steps(result, capsys)) == prunes
+    assert [str(row[:-1]) for row in result.collect()] == [
+        str(tuple(row)) for row in spark.sql(query).collect()
+    ]

@@ -3,8 +3,10 @@
 The calls are private, so each is guarded: in any doubt, the rows are Spark's to compute.
 """
 
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote, urlparse
@@ -19,13 +21,28 @@ from sparkgeo.spark.session import is_connect
 log = logging.getLogger("sparkgeo")
 
 Answer = TypeVar("Answer")
+_known: ContextVar[dict[int, tuple[DataFrame, Lineage]]] = ContextVar("lineage")
 
 
 def lineage_of(df: DataFrame) -> Lineage:
     """Return the DataFrame as filters and columns over files, or over one of our own results."""
     if df.isStreaming:
         return from_spark("a stream")
-    return _ask(df, lambda reader: reader.lineage, from_spark("a plan that cannot be read"))
+    known = _known.get({})
+    if id(df) not in known:
+        doubt = from_spark("a plan that cannot be read")
+        known[id(df)] = df, _ask(df, lambda reader: reader.lineage, doubt)
+    return known[id(df)][1]
+
+
+@contextlib.contextmanager
+def remembering_lineage() -> Iterator[None]:
+    """Ask once about each DataFrame, within a call during which the user can change nothing."""
+    token = _known.set({})
+    try:
+        yield
+    finally:
+        _known.reset(token)
 
 
 def cost_of(df: DataFrame) -> Cost:

@@ -238,6 +238,8 @@ def _expr(known: dict[int, Expr], node: Any) -> Expr:
         return binding.field(convert(node.child()), node.extractFieldName())
     if name == "Between":
         return binding.call("between", *map(convert, (node.input(), node.lower(), node.upper())))
+    if name == "NullIf":
+        return binding.call("nullif", convert(node.left()), convert(node.right()))
     if name in ("ParseToDate", "Nvl"):
         return convert(node.replacement())
     if name == "CreateNamedStruct":

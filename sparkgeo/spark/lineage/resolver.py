@@ -35,6 +35,7 @@ _OPERATORS: dict[Any, str] = {
     **{exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%", exp.Abs: "abs"},
     **{exp.In: "in", exp.Between: "between", exp.Coalesce: "coalesce", exp.IsNan: "isnan"},
     **{exp.Neg: "negative", exp.Year: "year", exp.Month: "month", exp.Hour: "hour"},
+    exp.Nullif: "nullif",
 }
 # Text that the two parsers may read differently: escapes, quotes, variables, comments and hex.
 _DOUBTFUL = re.compile(r"""[\\"$;]|''|--|/\*|\b[rRxXbBnNeE]'|\b0[xXbB]|\b\d+_|::|\|\||&&|!(?!=)""")

@@ -1,0 +1,33 @@
+"""Sharing a kernel's rows among threads, which the driver has to spare while no task runs."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+
+from sparkgeo.arrays import Integers
+
+# Fewer do not repay starting a thread.
+_ROWS_PER_THREAD = 20_000
+
+
+def in_parts(work: Callable[[slice], object], rows: int, threads: int) -> None:
+    """Call `work` on even runs of the rows, at the same time."""
+    count = max(min(threads, rows // _ROWS_PER_THREAD), 1)
+    parts = [slice(*ends) for ends in pairwise(rows * n // count for n in range(count + 1))]
+    if count == 1:
+        work(parts[0])
+    else:
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(work, parts))
+
+
+def sort(keys: Integers, threads: int) -> None:
+    """Sort in place. Each half of a partition can be sorted without the other."""
+    if threads == 1 or len(keys) < 2 * _ROWS_PER_THREAD:
+        keys.sort()
+        return
+    keys.partition(len(keys) // 2)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(sort, np.split(keys, [len(keys) // 2]), [threads // 2] * 2))
