@@ -1,5 +1,7 @@
 """`sg.network`: a graph of streets, to measure joins along."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
@@ -68,4 +70,7 @@ def network(
         )
     directions = directions_of(rows[names[0]]) if names else np.zeros(len(rows), int)
     graph = Graph.of(lines, side.crs or "", directions, costs, float(max_snap_m))
-    return Network(graph, broadcast(roads.sparkSession, graph))
+    sender = ThreadPoolExecutor(1)  # a join needs it only once its own search is done
+    shared = sender.submit(broadcast, roads.sparkSession, graph)
+    sender.shutdown(wait=False)
+    return Network(graph, shared)

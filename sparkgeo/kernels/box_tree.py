@@ -7,12 +7,12 @@ import numpy as np
 from sparkgeo.arrays import Flags, Floats, Integers, frozen
 from sparkgeo.kernels.intrinsics import boxes_meeting, prefetch, trailing_zeros
 from sparkgeo.kernels.jit import helper, kernel
-from sparkgeo.kernels.threads import in_parts, sort
+from sparkgeo.kernels.threads import in_parts
 
 _FANOUT_BITS = 3
 _FANOUT = 1 << _FANOUT_BITS
 
-_BLOCK, _CACHED_ROWS = 256, 1 << 15
+_BLOCK, _CACHED_ROWS, _DIGIT_BITS = 256, 1 << 15, 11
 
 OVERFLOW = -1
 MOST_CURVE_BITS = 28
@@ -190,9 +190,26 @@ def curve_order(x: Floats, y: Floats, threads: int = 1) -> Integers:
             np.bitwise_or(places, np.arange(rows.start, rows.stop), out=keys[rows])
 
     in_parts(number, len(x), threads)
-    sort(keys, threads)
+    passes = -(-2 * bits // _DIGIT_BITS)
+    width, spare = -(-2 * bits // passes), np.empty_like(keys)
+    for shift in range(position_bits, position_bits + 2 * bits, width):
+        _sort_by_digit(keys, shift, np.zeros(1 << width, np.int64), spare)
+        keys, spare = spare, keys
     keys &= (1 << position_bits) - 1
     return keys
+
+
+@kernel
+def _sort_by_digit(keys: Integers, shift: int, places: Integers, ordered: Integers) -> None:
+    """One pass of a radix sort. `places` has a zero for each value of the digit."""
+    mask, before = len(places) - 1, 0
+    for key in keys:
+        places[key >> shift & mask] += 1
+    for digit in range(len(places)):
+        places[digit], before = before, before + places[digit]
+    for key in keys:
+        ordered[places[key >> shift & mask]] = key
+        places[key >> shift & mask] += 1
 
 
 @kernel

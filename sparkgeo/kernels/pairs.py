@@ -1,8 +1,12 @@
 """Loops over lists of matched pairs."""
 
-from sparkgeo.arrays import Bytes, Flags, Floats, Integers
+import numpy as np
+
+from sparkgeo.arrays import Bytes, Flags, Floats, Integers, frozen
 from sparkgeo.kernels.intrinsics import prefetch
 from sparkgeo.kernels.jit import helper, kernel
+
+_GOLDEN = -0x61C8864680B583EB
 
 
 @kernel
@@ -42,17 +46,27 @@ def sum_halves_by_group(groups: Integers, values: Integers, high: Integers, low:
         low[groups[row]] += values[row] & 0xFFFFFFFF
 
 
-@kernel
-def number_keys(keys: Integers, slots: Integers, codes: Integers) -> None:
-    """Number the distinct keys as they first appear.
+def number_keys(keys: Integers) -> Integers:
+    """Number the distinct rows of 64-bit words, as they first appear."""
+    codes, slots = np.empty(len(keys), np.int64), np.full(2 << len(keys).bit_length(), -1, np.int32)
+    _number_keys(frozen(keys), slots, codes)
+    return codes
 
-    `slots` is a hash table of rows, all -1. Its length is a power of two, and more than the keys'.
-    """
+
+@kernel
+def _number_keys(keys: Integers, slots: Integers, codes: Integers) -> None:
+    """`slots` is a hash table of rows."""
     count, mask = 0, len(slots) - 1
     for row in range(len(keys)):
-        prefetch(slots, _spread(keys[min(row + 16, len(keys) - 1)]) & mask)
-        at = _spread(keys[row]) & mask
-        while slots[at] >= 0 and keys[slots[at]] != keys[row]:
+        mixed = 0
+        for word in range(keys.shape[1]):
+            mixed = (mixed ^ keys[row, word] ^ keys[row, word] >> 32) * _GOLDEN
+            mixed = (mixed ^ mixed >> 32) * _GOLDEN
+        codes[row] = mixed >> 31 & mask
+    for row in range(len(keys)):
+        prefetch(slots, codes[min(row + 16, len(keys) - 1)])
+        at = codes[row]
+        while slots[at] >= 0 and not _are_equal(keys, slots[at], row):
             at = (at + 1) & mask
         if slots[at] < 0:
             slots[at], codes[row] = row, count
@@ -62,9 +76,11 @@ def number_keys(keys: Integers, slots: Integers, codes: Integers) -> None:
 
 
 @helper
-def _spread(key: int) -> int:
-    mixed = (key ^ key >> 32) * -0x61C8864680B583EB
-    return ((mixed ^ mixed >> 32) * -0x61C8864680B583EB) >> 31
+def _are_equal(keys: Integers, i: int, j: int) -> bool:
+    equal = True
+    for word in range(keys.shape[1]):
+        equal &= keys[i, word] == keys[j, word]
+    return equal
 
 
 @kernel

@@ -126,14 +126,53 @@ def _explore(
     return count, size > 0
 
 
+def reach_from_any(ways: Ways, items: Snaps) -> Floats:
+    """Return each node's cost from the nearest item."""
+    best, some = np.full(len(ways.first) - 1, np.inf), ways.costs[:: len(ways.costs) // 999 + 1]
+    step = float(np.median(some.min(axis=1)))
+    _spread(ways, items, step, best, np.empty((2, len(best)), np.int32), np.zeros(len(best), bool))
+    return best
+
+
 @kernel
-def reach_from_any(ways: Ways, items: Snaps, scratch: Scratch, no_bounds: Floats) -> None:
-    """Leave in `scratch.best` each node's cost from the nearest item."""
-    size = 0
+def _spread(
+    ways: Ways, items: Snaps, step: float, best: Floats, fronts: Integers, waits: Flags
+) -> None:
+    """Pass on the costs of the whole front's cheapest nodes at once, as in delta-stepping.
+
+    With so wide a front, a heap would take three times as long. The order affects only speed.
+    """
+    size, turn, width, least = 0, 0, step, 0.0
     for item in range(len(items.edge)):
-        if items.edge[item] >= 0:
-            size = _set_out(ways, items.edge[item], items.share[item], scratch, size)
-    _explore(ways, scratch, size, np.inf, no_bounds)
+        for end in range(2 * (items.edge[item] >= 0)):
+            cost = _along(ways, items.edge[item], items.share[item], float(end))
+            size = _lower(best, waits, fronts[0], size, ways.ends[items.edge[item], end], cost)
+    while size:
+        front, later, kept, passed = fronts[turn], fronts[1 - turn], 0, 0
+        limit, least = least + width, np.inf
+        for node in front[:size]:
+            cost = best[node]
+            if cost > limit:
+                later[kept], kept, least = node, kept + 1, min(least, cost)
+                continue
+            waits[node], passed = False, passed + 1
+            for arc in ways.arcs[ways.first[node] : ways.first[node + 1]]:
+                other = ways.ends[arc >> 1, arc & 1 ^ 1]
+                further = cost + ways.costs[arc >> 1, arc & 1 ^ ways.backward]
+                least = min(least, further) if further < best[other] else least
+                kept = _lower(best, waits, later, kept, other, further)
+        # A round costs as much as the front is long, so it must move a fair share of it.
+        width = 2 * width + 1e-9 if 8 * passed < size else max(width / 2, step)
+        size, turn = kept, 1 - turn
+
+
+@helper
+def _lower(best: Floats, waits: Flags, front: Integers, size: int, node: int, cost: float) -> int:
+    if cost < best[node]:
+        if not waits[node]:
+            front[size], size = node, size + 1
+        best[node], waits[node] = cost, True
+    return size
 
 
 @kernel

@@ -8,7 +8,8 @@ import numpy as np
 from sparkgeo.arrays import Floats, Integers
 from sparkgeo.kernels.box_grid import BoxGrid, cell_at
 from sparkgeo.kernels.box_tree import BoxTree
-from sparkgeo.kernels.intrinsics import prefetch, stack_floats, stack_integers
+from sparkgeo.kernels.ellipsoid import in_space
+from sparkgeo.kernels.intrinsics import greater, lesser, prefetch, stack_floats, stack_integers
 from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.space import Vector, dot, minus, vector_at
 from sparkgeo.kernels.walk import DONE, WALK_FLOATS, WALK_INTEGERS, next_near, start_walk
@@ -28,11 +29,37 @@ class Snaps(NamedTuple):
     share: Floats
 
 
+@kernel
+def place_turned(lons: Floats, lats: Floats, axes: Floats, xyz: Floats) -> None:
+    """Fill in each point's place in space, along these axes."""
+    a, b, c = vector_at(axes, 0), vector_at(axes, 1), vector_at(axes, 2)
+    for row in range(len(xyz)):
+        place = in_space(lons[row], lats[row])
+        xyz[row, 0], xyz[row, 1], xyz[row, 2] = dot(a, place), dot(b, place), dot(c, place)
+
+
+@kernel
+def measure_chords(xyz: Floats, ends: Integers, lengths: Floats) -> None:
+    for edge in range(len(ends)):
+        way = minus(vector_at(xyz, ends[edge, 0]), vector_at(xyz, ends[edge, 1]))
+        lengths[edge] = math.sqrt(dot(way, way))
+
+
+@kernel
+def fill_boxes(xyz: Floats, ends: Integers, boxes: Floats) -> None:
+    """Fill in each edge's box, along the first two axes or all three."""
+    axes = boxes.shape[1] // 2
+    for edge in range(len(ends)):
+        for axis in range(axes):
+            a, b = xyz[ends[edge, 0], axis], xyz[ends[edge, 1], axis]
+            boxes[edge, axis], boxes[edge, axis + axes] = min(a, b), max(a, b)
+
+
 @helper
 def _nearer(best: _Best, ends: Integers, xyz: Floats, edge: int, place: Vector) -> _Best:
     start = vector_at(xyz, ends[edge, 0])
     way, p = minus(vector_at(xyz, ends[edge, 1]), start), minus(place, start)
-    t = min(max(dot(p, way) / max(dot(way, way), 1e-300), 0.0), 1.0)
+    t = lesser(greater(dot(p, way) / dot(way, way), 0.0), 1.0)  # 0 for an edge of no length
     off = p[0] - t * way[0], p[1] - t * way[1], p[2] - t * way[2]
     gap = dot(off, off)
     wins = (gap < best[0]) | ((gap == best[0]) & ((best[1] < 0) | (edge < best[1])))

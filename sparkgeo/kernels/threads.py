@@ -4,10 +4,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
-import numpy as np
-
-from sparkgeo.arrays import Integers
-
 # Fewer do not repay starting a thread.
 _ROWS_PER_THREAD = 20_000
 
@@ -21,13 +17,3 @@ def in_parts(work: Callable[[slice], object], rows: int, threads: int) -> None:
     else:
         with ThreadPoolExecutor(count) as pool:
             list(pool.map(work, parts))
-
-
-def sort(keys: Integers, threads: int) -> None:
-    """Sort in place. Each half of a partition can be sorted without the other."""
-    if threads == 1 or len(keys) < 2 * _ROWS_PER_THREAD:
-        keys.sort()
-        return
-    keys.partition(len(keys) // 2)
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(sort, np.split(keys, [len(keys) // 2]), [threads // 2] * 2))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkgeo.arrays import Flags, Integers, frozen
+from sparkgeo.arrays import Flags, Integers
 from sparkgeo.kernels.pairs import number_keys
 
 # If so many rows all differ, hashing the rest of a batch would hardly shorten it.
@@ -122,23 +122,19 @@ def numbered(
 
 
 def _codes(keys: Sequence[pa.Array], rows: int) -> Integers:
-    groups = codes_of(keys[0]) if keys else np.zeros(rows, np.int64)
-    for key in keys[1:]:
-        groups = codes_of(pa.array(groups * rows + codes_of(key)))
-    return groups
+    if len(keys) == 1 and not _is_word(keys[0]):
+        return codes_of(keys[0])
+    words = [key.view(pa.int64()).to_numpy() if _is_word(key) else codes_of(key) for key in keys]
+    return number_keys(np.column_stack(words)) if keys else np.zeros(rows, np.int64)
+
+
+def _is_word(key: pa.Array) -> bool:
+    return (pa.types.is_int64(key.type) or pa.types.is_timestamp(key.type)) and not key.null_count
 
 
 def codes_of(values: pa.Array) -> Integers:
     """Equal codes mean equal values. Nested values all differ here."""
     if pa.types.is_nested(values.type) or pa.types.is_null(values.type):
         return np.arange(len(values))
-    if (
-        pa.types.is_int64(values.type) or pa.types.is_timestamp(values.type)
-    ) and not values.null_count:
-        # Arrow grows its table as it goes, which takes several times as long.
-        numbers, slots = np.empty(len(values), np.int64), 2 << len(values).bit_length()
-        keys = frozen(values.view(pa.int64()).to_numpy())
-        number_keys(keys, np.full(slots, -1, np.int32), numbers)
-        return numbers
     codes: Integers = values.dictionary_encode("encode").indices.to_numpy().astype(np.int64)
     return codes

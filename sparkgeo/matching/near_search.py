@@ -9,7 +9,7 @@ import pyarrow as pa
 from sparkgeo.arrays import Integers
 from sparkgeo.geometry.layer import Layer, Points, box_sides
 from sparkgeo.kernels.box_grid import mark_listed
-from sparkgeo.kernels.box_tree import hilbert_order
+from sparkgeo.kernels.box_tree import curve_order, hilbert_order
 from sparkgeo.kernels.disc_grid import find_discs
 from sparkgeo.kernels.neighbours import (
     Need,
@@ -66,8 +66,12 @@ class NearSearch:
     ) -> Iterator[tuple[pa.RecordBatch, Neighbours]]:
         """Yield the rows in a new order, in which a search takes about half the time."""
         placed = self._placed(batch)
-        boxes = np.nan_to_num(np.column_stack(box_sides(placed)), copy=False)
-        order = hilbert_order(boxes, np.arange(len(batch)))
+        if isinstance(placed, Points):
+            x, y = (axis if np.isfinite(axis).all() else np.nan_to_num(axis) for axis in placed)
+            order = curve_order(x, y)
+        else:
+            boxes = np.nan_to_num(np.column_stack(box_sides(placed)), copy=False)
+            order = hilbert_order(boxes, np.arange(len(batch)))
         batch = batch.take(order)
         return (
             (batch[rows], found) for rows, found in self.search_placed(batch, placed.take(order))

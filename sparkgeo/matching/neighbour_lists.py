@@ -23,6 +23,8 @@ def ranks(found: Neighbours, ties_share: bool) -> Integers:
         np.arange(len(found.probe), dtype=np.int32),
         np.diff(found.probe, prepend=-1) > 0,
     )
+    if new_row.all():
+        return np.ones_like(places)
     firsts = np.maximum.accumulate(places * new_row)
     if ties_share:
         places = np.maximum.accumulate(

@@ -9,16 +9,14 @@ import pyarrow.compute as pc
 
 from sparkgeo.arrays import Floats, Integers, frozen
 from sparkgeo.errors import InputError
-from sparkgeo.geometry.buffers import from_records
 from sparkgeo.geometry.crs import WGS84, full_turn
 from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.geometry.metric import Metric
 from sparkgeo.kernels.box_grid import BoxGrid, box_grid_at
 from sparkgeo.kernels.box_tree import BoxTree, curve_order, tree_over
-from sparkgeo.kernels.density import place_in_space
 from sparkgeo.kernels.roads import Ways
 from sparkgeo.kernels.shapes import LINES, vertex_counts
-from sparkgeo.kernels.snapping import Snaps, snap
+from sparkgeo.kernels.snapping import Snaps, fill_boxes, measure_chords, place_turned, snap
 from sparkgeo.matching.groups import numbered
 from sparkgeo.matching.pairs import Pairs
 
@@ -71,51 +69,63 @@ class Graph:
             raise InputError("a network is made of lines, and the roads hold other shapes.")
         shapes = lines.shapes
         rows = np.repeat(np.arange(len(lines)), vertex_counts(shapes))
-        places, xyz = _on_globe(shapes.xy, crs)
+        places = _on_globe(shapes.xy, crs)
         if not np.isfinite(places).all():
             raise InputError("a road lies off the globe. Check the roads' CRS, or filter it out.")
+        bits = [pa.array((axis + 0.0).view(np.int64)) for axis in places]
+        nodes, firsts = numbered(bits, len(rows), is_final=True)
         starts = np.delete(np.arange(len(rows)), shapes.first_vertex[1:] - 1)
-        starts = starts[np.diff(places.view(complex).ravel())[starts] != 0]
+        starts = starts[np.diff(nodes)[starts] != 0]
         if not 0 < len(starts) <= MOST_EDGES:
             raise InputError(
                 f"a network has from 1 to {MOST_EDGES:,} edges between vertices, and these roads "
                 f"have {len(starts):,}."
             )
-        pairs, rows = np.column_stack([starts, starts + 1]), rows[starts]
-        lengths = _ground_lengths(places, xyz, pairs)
-        shares = lengths / np.bincount(rows, lengths)[rows].clip(1e-300)
-        closed = np.where(directions[rows, None] == [-1, 1], np.inf, 0)
-        weights = [lengths, *([] if costs is None else [costs[rows] * shares])]
-        nodes, firsts = numbered(
-            [from_records((places + 0.0).view("V16").ravel())], len(places), True
-        )
-        ends, both_ways = _merged(nodes[pairs], [each[:, None] + closed for each in weights])
-        ends, both_ways, xyz = _shortened(ends, both_ways, shapes.xy[firsts], xyz[firsts], crs)
-        axes = np.linalg.svd(xyz[:: len(xyz) // 99 + 1].mean(axis=0, keepdims=True))[2][::-1]
+        places, axes = places.take(firsts), _level_axes(places)
+        ends, rows = np.column_stack([nodes[starts], nodes[starts + 1]]), rows[starts]
+        lengths = _ground_lengths(places, xyz := _in_space(places, axes), ends)
+        weights = [lengths]
+        if costs is not None:
+            weights.append(costs[rows] * (lengths / np.bincount(rows, lengths)[rows].clip(1e-300)))
+        closed = np.where(directions[:, None] == [-1, 1], np.inf, 0).take(rows, 0)
+        ends, both_ways = _merged(ends, [each[:, None] + closed for each in weights])
+        if lengths.max() > _LONGEST_EDGE_M:
+            ends, both_ways, added = _shortened(ends, both_ways, shapes.xy[firsts], xyz, crs)
+            xyz = np.vstack([xyz, _in_space(_on_globe(added, crs), axes)])
         # Numbered along a curve, a node's neighbours lie near it in memory.
-        order = curve_order(*np.ascontiguousarray((xyz := _turned(xyz, axes)).T[:2]))
+        order = curve_order(*np.ascontiguousarray(xyz.T[:2]))
         numbers = np.empty(len(xyz), np.int32)
         numbers[order], xyz = np.arange(len(xyz)), xyz.take(order, 0)
         ends = numbers[ends]
         order = Pairs(ends[:, 0].astype(np.int64), np.arange(len(ends))).by_probe(len(xyz))[1]
-        ends, both_ways = ends.take(order, 0), [each.take(order, 0) for each in both_ways]
-        arcs = Pairs(ends.ravel().astype(np.int64), np.arange(ends.size)).by_probe(len(xyz))
+        ends = ends.take(order, 0)
+        with ThreadPoolExecutor(1) as pool:
+            grid = pool.submit(_grid_of, xyz, ends)
+            both_ways = [each.take(order, 0) for each in both_ways]
+            arcs = Pairs(ends.ravel().astype(np.int64), np.arange(ends.size)).by_probe(len(xyz))
+            fill_boxes(xyz, ends, boxes := np.empty((len(ends), 6)))
+            tree = tree_over(boxes, np.arange(len(ends)))
         metres, spent = both_ways[0], both_ways[-1]
-        return cls(ends, *arcs, metres, spent, xyz, axes, *_indexed(xyz, ends), max_snap_m)
+        return cls(ends, *arcs, metres, spent, xyz, axes, tree, grid.result(), max_snap_m)
 
     def ways(self, unit: str, backward: bool) -> Ways:
         costs = self.costs if unit == "cost" else self.metres
         return Ways(self.ends, self.first, self.arcs, costs, int(backward))
 
     def snapped(self, points: Points) -> Snaps:
+        is_placed = np.isfinite(points.x)
+        if is_placed.all() and _is_in_order(points.x[:999]):
+            return self._snapped_in_turn(points)
         found = Snaps(np.full(len(points.x), -1), np.zeros(len(points.x)))
-        rows = np.flatnonzero(np.isfinite(points.x))
-        if not _is_in_order(points.x[rows[:999]]):
-            rows = rows[curve_order(points.x[rows], points.y[rows])]
-        place_in_space(frozen(np.column_stack(points.take(rows))), xyz := np.empty((len(rows), 3)))
-        some, places = Snaps(np.empty_like(rows), np.empty(len(rows))), _turned(xyz, self.axes)
-        snap(self.grid, self.tree, self.ends, self.xyz, places, self.max_snap_m, some)
-        found.edge[rows], found.share[rows] = some
+        rows = np.flatnonzero(is_placed)
+        rows = rows[curve_order(*points.take(rows))]
+        found.edge[rows], found.share[rows] = self._snapped_in_turn(points.take(rows))
+        return found
+
+    def _snapped_in_turn(self, points: Points) -> Snaps:
+        places = _in_space(points, self.axes)
+        found = Snaps(np.empty(len(places), np.int64), np.empty(len(places)))
+        snap(self.grid, self.tree, self.ends, self.xyz, places, self.max_snap_m, found)
         return found
 
 
@@ -124,52 +134,48 @@ def _is_in_order(x: Floats) -> bool:
     return len(x) < 2 or bool(np.abs(np.diff(x)).mean() < np.ptp(x) / 10)
 
 
-def _indexed(xyz: Floats, ends: Integers) -> tuple[BoxTree, BoxGrid]:
-    """The grid's squares are as wide as the usual edge is long."""
-    a, b, edges = xyz.take(ends[:, 0], 0), xyz.take(ends[:, 1], 0), np.arange(len(ends))
-    low, high = np.minimum(a, b), np.maximum(a, b)
+def _grid_of(xyz: Floats, ends: Integers) -> BoxGrid:
+    """The squares are as wide as the usual edge is long."""
+    fill_boxes(xyz, ends, boxes := np.empty((len(ends), 4)))
     scale = 1 / max(float(np.median(_chords(xyz, ends[:: len(ends) // 999 + 1]))), 1.0)
-    with ThreadPoolExecutor(1) as pool:
-        tree = pool.submit(lambda: tree_over(np.hstack([low, high]), edges))
-        grid = box_grid_at(
-            (scale, scale), np.hstack([low[:, :2], high[:, :2]]), edges, 10 * len(ends)
-        )
-    return tree.result(), grid or BoxGrid(
-        (1.0, 1.0), 0, np.zeros(2, np.int32), np.empty(0, np.int32)
-    )
+    grid = box_grid_at((scale, scale), boxes, np.arange(len(ends)), 10 * len(ends))
+    return grid or BoxGrid((1.0, 1.0), 0, np.zeros(2, np.int32), np.empty(0, np.int32))
 
 
-def _on_globe(xy: Floats, crs: str) -> tuple[Floats, Floats]:
-    """Return lon/lat, in which 180 and -180 are one place, and the places in space."""
+def _on_globe(xy: Floats, crs: str) -> Points:
+    """Return lon/lat, in which 180 and -180 are one place."""
     lon, lat = Layer.of(Metric("m").place(Points(*map(frozen, xy.T)), crs)[0]).points()
-    places, xyz = np.column_stack([np.where(lon == -180, 180, lon), lat]), np.empty((len(xy), 3))
-    place_in_space(frozen(places), xyz)
-    return places, xyz
+    return Points(np.where(lon == -180, 180, lon), lat)
 
 
-def _turned(xyz: Floats, axes: Floats) -> Floats:
-    return np.ascontiguousarray(np.einsum("ij,kj->ik", xyz, axes))
+def _level_axes(places: Points) -> Floats:
+    middle = _in_space(places.take(slice(None, None, len(places.x) // 99 + 1)), np.eye(3)).mean(0)
+    return np.ascontiguousarray(np.linalg.svd(middle[None])[2][::-1])
 
 
-def _chords(xyz: Floats, pairs: Integers) -> Floats:
-    steps = xyz.take(pairs[:, 0], 0) - xyz.take(pairs[:, 1], 0)
-    return np.sqrt(np.einsum("ij,ij->i", steps, steps))
+def _in_space(places: Points, axes: Floats) -> Floats:
+    place_turned(frozen(places.x), frozen(places.y), axes, xyz := np.empty((len(places.x), 3)))
+    return xyz
 
 
-def _ground_lengths(places: Floats, xyz: Floats, pairs: Integers) -> Floats:
-    lengths = _chords(xyz, pairs)
+def _chords(xyz: Floats, ends: Integers) -> Floats:
+    measure_chords(xyz, np.ascontiguousarray(ends, np.int64), lengths := np.empty(len(ends)))
+    return lengths
+
+
+def _ground_lengths(places: Points, xyz: Floats, ends: Integers) -> Floats:
+    lengths = _chords(xyz, ends)
     long = lengths > _LONGEST_EDGE_M
-    x0, y0, x1, y1 = places[pairs[long]].reshape(-1, 4).T
-    lengths[long] = WGS84.inv(x0, y0, x1, y1)[2]
+    lengths[long] = WGS84.inv(*places.take(ends[long, 0]), *places.take(ends[long, 1]))[2]
     return lengths
 
 
 def _merged(ends: Integers, weights: list[Floats]) -> tuple[Integers, list[Floats]]:
     """Make one edge of those between the same nodes, as where each direction has its own row."""
     low, high = np.minimum(*ends.T).astype(np.int64), np.maximum(*ends.T)
-    if np.diff(np.sort(keys := low << 32 | high)).all():
+    edges, firsts = numbered([pa.array(low << 32 | high)], len(ends), True)
+    if len(firsts) == len(ends):
         return ends, weights
-    edges, firsts = numbered([pa.array(keys)], len(ends), True)
     is_turned, merged = ends[:, :1] != ends[firsts[edges], :1], []
     for each in weights:
         merged.append(np.full((len(firsts), 2), np.inf))
@@ -180,10 +186,11 @@ def _merged(ends: Integers, weights: list[Floats]) -> tuple[Integers, list[Float
 def _shortened(
     ends: Integers, weights: list[Floats], xy: Floats, xyz: Floats, crs: str
 ) -> tuple[Integers, list[Floats], Floats]:
-    """Cut long edges at new nodes, along their straight course in the roads' own CRS."""
+    """Cut long edges at new nodes, along their straight course in the roads' own CRS.
+
+    Return the edges, their weights, and the new nodes in that CRS.
+    """
     pieces = np.ceil(_chords(xyz, ends) / _LONGEST_EDGE_M).clip(1).astype(np.int64)
-    if pieces.max() == 1:
-        return ends, weights, xyz
     if pieces.sum() > MOST_EDGES:
         raise InputError(f"cut into pieces of 1 km, the roads have over {MOST_EDGES:,} edges.")
     edges = np.repeat(np.arange(len(ends)), pieces)
@@ -192,6 +199,6 @@ def _shortened(
     start, across = xy[cut[new, 0]], xy[cut[new, 1]] - xy[cut[new, 0]]
     if turn := full_turn(crs):
         across[:, 0] -= turn * np.round(across[:, 0] / turn)
-    added = _on_globe(start + across * (steps / pieces[edges])[new, None], crs)[1]
+    added = start + across * (steps / pieces[edges])[new, None]
     cut[new, 0] = cut[new - 1, 1] = len(xyz) + np.arange(len(new))
-    return cut, [(each / pieces[:, None])[edges] for each in weights], np.vstack([xyz, added])
+    return cut, [(each / pieces[:, None])[edges] for each in weights], added

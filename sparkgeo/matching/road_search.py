@@ -88,13 +88,11 @@ class Routes:
         _report_far(far, graph, label)
         rows, nodes = np.flatnonzero(items.edge >= 0), len(graph.xyz)
         on_edges = _listed(items.edge[rows], rows, items.share[rows], len(graph.ends))
-        reach_from_any(ways, items, reached := Scratch.of(ways, len(index.layer)), _NO_BOUNDS)
-        known = reached.best, np.logical_or(*np.isinf(reached.best)[graph.ends.T])
+        nearest = reach_from_any(ways, items)
+        known = nearest, np.logical_or(*np.isinf(nearest)[graph.ends.T])
         k, limits = rule.k and rule.sought, rule.radius + index.radii
         if not (probe.distance or (k and is_filtered) or k * nodes > MOST_LABELS):
-            bounds = (
-                reached.best[:, None].copy() if k == 1 else np.full((nodes * bool(k), k), np.inf)
-            )
+            bounds = nearest[:, None] if k == 1 else np.full((nodes * bool(k), k), np.inf)
             found = Labels(*(np.empty(MOST_LABELS, kind) for kind in "iid"))
             # In no order, few items are for a while among a node's nearest.
             order = np.random.default_rng(0).permutation(rows)

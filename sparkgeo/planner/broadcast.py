@@ -71,7 +71,7 @@ def plan_broadcast(
         is_filtered = bool(query.probe.keys or query.residual)
         graph, backward = network.graph, query.probe_is_left
         routes = Routes.of(graph, built.near, query.probe, reader.label, backward, is_filtered)
-        query = replace(query, roads=(network.shared.open, broadcast(spark, routes).open))
+        query = replace(query, roads=(network.shared.result().open, broadcast(spark, routes).open))
         how = "each row searches" if routes.targets.explores else "its nodes list the indexed rows"
         plan = replace(plan, network=f"{network}; {how}")
     types = indexed.relation.types(indexed.columns.values)

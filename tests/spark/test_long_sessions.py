@@ -29,7 +29,8 @@ def test_a_view_outlives_its_index_and_every_python_object(spark):
     gc.collect()
     if not is_connect(spark):
         spark._jvm.System.gc()
-        shutil.rmtree(broadcast(spark, np.zeros(1 << 16)).cache.folder)
+        (other := broadcast(spark, np.zeros(1 << 16))).open()  # once it is written
+        shutil.rmtree(other.cache.folder)
     assert spark.table("outliving").where("id = zone").count() == 100
     spark.catalog.dropTempView("outliving")
 
