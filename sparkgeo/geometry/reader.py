@@ -140,7 +140,7 @@ class GeometryReader:
     def make_valid(self, layer: Layer, threads: int = 1) -> Layer:
         """Return the layer itself if it is valid, or else one with invalid rows replaced."""
         valid = np.empty(len(layer), bool)
-        prove_valid(layer.shapes, lambda: layer.edges, valid)
+        prove_valid(layer.shapes, lambda: layer.edges, valid, threads)
         if valid.all():
             return layer
         unproven = np.flatnonzero(~valid)

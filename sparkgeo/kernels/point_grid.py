@@ -15,6 +15,7 @@ from sparkgeo.kernels.ellipsoid import Earth, in_space, longest_chord
 from sparkgeo.kernels.intrinsics import prefetch, stack_floats, stack_integers
 from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.space import Vector, dot, minus
+from sparkgeo.kernels.threads import in_parts
 
 _FARTHEST_CUBE = 2.0**40
 _STRIDES = (0x9E3779B1, 0x85EBCA6B)
@@ -33,7 +34,9 @@ class PointGrid(NamedTuple):
     places: Floats
 
 
-def build_point_grid(xs: Floats, ys: Floats, radius: float, on_ground: bool) -> PointGrid | None:
+def build_point_grid(
+    xs: Floats, ys: Floats, radius: float, on_ground: bool, threads: int = 1
+) -> PointGrid | None:
     """Return None if the radius is too small to number the cubes."""
     items = np.flatnonzero(np.isfinite(xs)).astype(np.int32)
     farthest = 1e7 if on_ground else max(np.fmax.reduce(np.abs(a), initial=0) for a in (xs, ys))
@@ -43,7 +46,10 @@ def build_point_grid(xs: Floats, ys: Floats, radius: float, on_ground: bool) -> 
     first = np.zeros((1 << max(len(items).bit_length(), 10)) + 2, np.int32)
     places = np.empty((len(items), 2 + on_ground))
     grid = PointGrid(radius, 1 / width, first[:-1], np.empty_like(items), places)
-    _sort_into_slots(xs, ys, items, np.empty_like(items), first, grid)
+    slots = np.empty_like(items)
+    in_parts(lambda at: _find_slots(xs, ys, items[at], grid, slots[at]), len(items), threads)
+    _number_entries(slots, first)
+    in_parts(lambda at: _fill_entries(xs, ys, items[at], slots[at], grid), len(items), threads)
     return grid
 
 
@@ -63,21 +69,32 @@ def _slot(grid: PointGrid, p: Vector, shift: float) -> int:
 
 
 @kernel
-def _sort_into_slots(
-    xs: Floats, ys: Floats, items: Integers, slots: Integers, first: Integers, grid: PointGrid
-) -> None:
-    on_ground, mask, last = grid.places.shape[1] == 3, len(first) - 3, len(items) - 1
+def _find_slots(xs: Floats, ys: Floats, items: Integers, grid: PointGrid, slots: Integers) -> None:
+    on_ground, mask = grid.places.shape[1] == 3, len(grid.first) - 2
     for at in range(len(items)):
         slots[at] = _slot(grid, _place(on_ground, xs[items[at]], ys[items[at]]), 0.0) & mask
-    for at in range(len(items)):
+
+
+@kernel
+def _number_entries(slots: Integers, first: Integers) -> None:
+    """Fill in each slot's first entry, and replace each point's slot by its own entry."""
+    last = len(slots) - 1
+    for at in range(len(slots)):
         prefetch(first, slots[min(at + _AHEAD, last)] + 2)
         first[slots[at] + 2] += 1
     for slot in range(2, len(first)):
         first[slot] += first[slot - 1]
-    for at in range(len(items)):
+    for at in range(len(slots)):
         prefetch(first, slots[min(at + _AHEAD, last)] + 1)
         slot = slots[at] + 1
         slots[at], first[slot] = first[slot], first[slot] + 1
+
+
+@kernel
+def _fill_entries(
+    xs: Floats, ys: Floats, items: Integers, slots: Integers, grid: PointGrid
+) -> None:
+    on_ground, last = grid.places.shape[1] == 3, len(items) - 1
     for at in range(len(items)):
         prefetch(grid.places, slots[min(at + _AHEAD, last)] + 0)
         prefetch(grid.item, slots[min(at + _AHEAD, last)] + 0)

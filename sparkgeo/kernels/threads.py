@@ -8,9 +8,9 @@ from itertools import pairwise
 _ROWS_PER_THREAD = 20_000
 
 
-def in_parts(work: Callable[[slice], object], rows: int, threads: int) -> None:
-    """Call `work` on even runs of the rows, at the same time."""
-    count = max(min(threads, rows // _ROWS_PER_THREAD), 1)
+def in_parts(work: Callable[[slice], object], rows: int, threads: int, size: int = 1) -> None:
+    """Call `work` on even runs of the rows, at the same time. A row has about `size` vertices."""
+    count = max(min(threads, rows * size // _ROWS_PER_THREAD), 1)
     parts = [slice(*ends) for ends in pairwise(rows * n // count for n in range(count + 1))]
     if count == 1:
         work(parts[0])

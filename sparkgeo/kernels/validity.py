@@ -11,6 +11,7 @@ from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.orientation import RELATIVE_ERROR, UNDERFLOW, orientation
 from sparkgeo.kernels.segments import APART, EXTERIOR, INTERIOR, cross_edges, edge_contact
 from sparkgeo.kernels.shapes import AREA, COLLECTION, LINES, Shapes
+from sparkgeo.kernels.threads import in_parts
 
 # Up to this size, comparing all pairs of a ring's edges costs less than a tree of them.
 _MOST_RING_EDGES = 16
@@ -18,17 +19,20 @@ _MOST_RING_EDGES = 16
 _MOST_NEIGHBOURS = 64
 
 
-def prove_valid(shapes: Shapes, edges: Callable[[], EdgeTree], proven: Flags) -> None:
+def prove_valid(
+    shapes: Shapes, edges: Callable[[], EdgeTree], proven: Flags, threads: int = 1
+) -> None:
     """Mark the shapes that are certainly valid. The others may be valid too."""
-    _prove_small(shapes, proven)
+    in_parts(lambda at: _prove_small(shapes, at.start, at.stop, proven), len(proven), threads)
     if len(rows := np.flatnonzero(~proven & (shapes.kind == AREA))):
-        _prove_areas(shapes, edges(), rows, proven)
+        tree, each = edges(), len(shapes.xy) // len(proven)
+        in_parts(lambda at: _prove_areas(shapes, tree, rows[at], proven), len(rows), threads, each)
 
 
 @kernel
-def _prove_small(shapes: Shapes, proven: Flags) -> None:
+def _prove_small(shapes: Shapes, low: int, high: int, proven: Flags) -> None:
     xy = shapes.xy
-    for shape in range(len(proven)):
+    for shape in range(low, high):
         kind, first, stop = (
             shapes.kind[shape],
             shapes.first_path[shape],

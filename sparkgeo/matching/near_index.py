@@ -69,8 +69,10 @@ class NearIndex:
             keyed = KeyedIndex.build(*grown, rows, columns, reach)
         return cls(rule, layer, radii, groups, oddities, beyond, keyed)
 
-    def prepare(self, for_points: bool) -> None:
+    def prepare(self, for_points: bool, threads: int = 1) -> None:
         """Build now what such probes will need, so that no task has to."""
+        if for_points and not self.keyed:
+            vars(self)["points"] = self._point_grid(threads)
         if self.keyed:
             _ = (
                 self.rule.k and (self.tree, self.spacing),
@@ -125,9 +127,14 @@ class NearIndex:
 
     @cached_property
     def points(self) -> PointGrid | None:
+        return self._point_grid(1)
+
+    def _point_grid(self, threads: int) -> PointGrid | None:
         if len(self.layer) <= _MOST_DISCS or self.own_radii is not None or not self._is_of_points:
             return None
-        return build_point_grid(*self.layer.points(), self.rule.radius, self.rule.metric.on_ground)
+        return build_point_grid(
+            *self.layer.points(), self.rule.radius, self.rule.metric.on_ground, threads
+        )
 
     @cached_property
     def discs(self) -> DiscGrid | None:

@@ -105,7 +105,7 @@ class Query:
         elif not self.by_distance:
             Matcher(indexed.index, self.rule).prepare(probe_kind, threads)
         if indexed.near:
-            indexed.near.prepare(probe_kind == POINT)
+            indexed.near.prepare(probe_kind == POINT, threads)
         return indexed
 
     def rebuild(self, rows: pa.RecordBatch, probe_kind: int | None) -> IndexedRows:

@@ -45,30 +45,35 @@ def salted(
         position += len(batch)
 
 
-class BlockWriter:
-    """Serves one task of one side. With `only`, it writes no other partition's blocks."""
+def with_partitions(rows: pa.RecordBatch, routed: Pairs) -> pa.RecordBatch:
+    """`routed` holds each row's distinct partitions, in order."""
+    is_repeat = routed.probe[1:] == routed.probe[:-1]
+    if is_repeat.any():
+        shared = routed.keep(np.append(is_repeat, False) | np.append(False, is_repeat))
+        lists = shared.by_probe(len(rows))
+    else:
+        lists = np.zeros(len(rows) + 1, np.int32), np.empty(0, np.int32)
+    return rows.append_column(PARTITIONS, pa.ListArray.from_arrays(*lists))
 
-    def __init__(self, task: int, is_probe: bool, partitions: int, only: int | None = None) -> None:
-        self._only = only
+
+class BlockWriter:
+    """Serves one task of one side."""
+
+    def __init__(self, task: int, is_probe: bool, partitions: int) -> None:
         self._order, self._partitions = is_probe << _PROBE_BIT | task << _TASK_SHIFT, partitions
 
     def fragments(self, rows: pa.RecordBatch, routed: Pairs) -> Batches:
-        """`routed` holds each row's distinct partitions, in order."""
-        copies = np.bincount(routed.probe, minlength=len(rows))
-        shared = routed.keep(copies[routed.probe] > 1)
-        lists = pa.ListArray.from_arrays(*shared.by_probe(len(rows)))
-        return self.blocks(rows.append_column(PARTITIONS, lists), routed)
+        return self.blocks(with_partitions(rows, routed), routed)
 
     def blocks(self, rows: pa.RecordBatch, routed: Pairs) -> Batches:
         """As `fragments`, for rows that need not know where else they went."""
-        if self._only is not None:
-            routed = routed.keep(routed.indexed == self._only)
-        elif self._partitions > _FEW_PARTITIONS and len(routed.probe) == len(rows) > _TILE_ROWS:
+        if self._partitions > _FEW_PARTITIONS and len(routed.probe) == len(rows) > _TILE_ROWS:
             # Sorting each tile first spares the cache a pass over all rows for each partition.
             tiles = (routed.probe // _TILE_ROWS) * self._partitions + routed.indexed
             if (count := int(tiles.max()) + 1) < len(rows):
-                order = Pairs(tiles, routed.probe).by_probe(count)[1]
-                rows, routed = rows.take(order), Pairs(routed.probe, routed.indexed[order])
+                order = Pairs(tiles, np.arange(len(rows))).by_probe(count)[1]
+                rows = rows.take(routed.probe[order])
+                routed = Pairs(np.arange(len(rows)), routed.indexed[order])
         offsets, members = Pairs(routed.indexed, routed.probe).by_probe(self._partitions)
         for partition in np.flatnonzero(np.diff(offsets)):
             block = rows.take(members[offsets[partition] : offsets[partition + 1]]).serialize()

@@ -1,73 +1,97 @@
-"""A partitioned join with no shuffle: each task reads the row groups that may hold its rows.
+"""A partitioned join with no shuffle, for two tables that are sorted by place.
 
-It routes them as any task would, and keeps its own, so rows and pairs have their usual owners.
+Each row group of the probe side belongs to one task, and its box is a cell of that partition. The
+task reads the indexed row groups that meet its cells, and keeps the rows that are routed to it.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sparkgeo.arrays import Floats, Integers
 from sparkgeo.batches import Batches
-from sparkgeo.geometry.longitudes import is_past_the_edge, lapped_rows
-from sparkgeo.kernels.box_tree import tree_over
-from sparkgeo.kernels.shapes import extent
-from sparkgeo.matching.pairs import Pairs, expand, runs_met
-from sparkgeo.partition.packing import Sample
-from sparkgeo.partition.routing import Route, Router
-from sparkgeo.partition.tasks import routed_fragments
+from sparkgeo.geometry.longitudes import lapped_rows
+from sparkgeo.kernels.box_tree import hilbert_order, tree_over
+from sparkgeo.matching.pairs import Pairs, runs_met
+from sparkgeo.partition.blocks import Block, with_partitions
+from sparkgeo.partition.routing import CellMap, Route, Router
+from sparkgeo.partition.tasks import JoinPartitions, routed_rows
 
-_SAMPLED_PLACES = 50_000
+_FARTHEST = 1e300
+
+# Gives the rows of some row groups.
+Read = Callable[[range], Batches]
 
 
-def sample_of_boxes(boxes: Floats, sizes: Floats) -> Sample:
-    """Spread each row group's bytes evenly over its box. The corners make the cells hold it all."""
-    known = np.isfinite(boxes).all(axis=1)
-    boxes, sizes = boxes[known], sizes[known]
-    each = _SAMPLED_PLACES // len(boxes) + 1
-    places = np.random.default_rng(0).uniform(boxes[:, :2], boxes[:, 2:], (each, len(boxes), 2))
-    x, y = np.vstack([places.reshape(-1, 2), np.reshape(extent(boxes), (2, 2))]).T
-    return Sample(x, y, np.append(np.tile(sizes / each, each), [0, 0]))
+def owners_of(boxes: Floats, work: Floats, partitions: int) -> Integers:
+    """Give each partition an equal share of the row groups' work, along a curve."""
+    order = hilbert_order(boxes.clip(-_FARTHEST, _FARTHEST), np.arange(len(boxes)))
+    done = (np.cumsum(work[order]) - work[order] / 2) / max(work.sum(), 1e-300)
+    owners = np.empty(len(boxes), np.int64)
+    owners[order] = np.minimum(done * partitions, partitions - 1)
+    return owners
+
+
+def cells_of(boxes: Floats, turn: float, owners: Integers, partitions: int) -> CellMap:
+    places, groups = lapped_rows(boxes.clip(-_FARTHEST, _FARTHEST), turn)
+    slots, spreads = np.arange(len(places) + 1), np.ones(len(places), bool)
+    return CellMap(places, slots, owners[groups], spreads, partitions, in_place=True)
 
 
 def readers_of(route: Route, boxes: Floats) -> Pairs:
     """Pair each row group with every partition that a row in its box can be routed to, in order."""
-    cells, turn, boxes = route.cells, route.columns.reader.turn, boxes.clip(-1e300, 1e300)
-    may_stray = np.flatnonzero(is_past_the_edge(boxes, turn, 0)) if turn else np.empty(0, np.int64)
-    places, groups = lapped_rows(boxes, turn)
+    cells, turn = route.cells, route.columns.reader.turn
+    places, groups = lapped_rows(boxes.clip(-_FARTHEST, _FARTHEST), turn)
     if route.near and route.reaches:
         places, rows = route.near.metric.grown(places, route.near.radius, turn)
         groups = groups[rows]
     tree = tree_over(cells.boxes, np.arange(len(cells.boxes)))
     every = np.zeros(len(groups), np.int64), np.full(len(groups), len(cells.boxes))
     touched = runs_met(tree, places, *every, 1).of_rows(groups)
-    found = expand(cells.first_slot, cells.partition, touched.indexed).of_rows(touched.probe)
-    beyond = groups[((places - extent(cells.boxes)) * [1, 1, -1, -1]).min(axis=1) < 0]
-    nowhere = np.setdiff1d(np.arange(len(boxes)), found.probe)
-    firsts = Pairs.all_to(np.concatenate([beyond, may_stray, nowhere]), 0)
-    return Pairs.concatenate([found, firsts]).distinct(cells.partitions)
+    nowhere = np.setdiff1d(np.arange(len(boxes)), touched.probe)
+    found = Pairs(touched.probe, cells.partition[touched.indexed])
+    return Pairs.concatenate([found, Pairs(nowhere, nowhere % cells.partitions)]).distinct(
+        cells.partitions
+    )
 
 
 @dataclass(frozen=True)
-class StoredSide:
-    """`readers` is as `readers_of` gives it, and `read` gives the rows of some row groups."""
+class JoinInPlace:
+    """Takes partitions' numbers. `route` and `readers` are those of the indexed side."""
 
+    join: JoinPartitions
+    owners: Integers
+    read_probes: Read
     route: Route
     readers: Pairs
-    read: Callable[[range], Batches]
+    read_indexed: Read
+    # Whether a row must know of its other partitions, which take longer to find.
+    keeps_indexed: bool
 
-    def fragments(self, partition: int) -> Batches:
-        router, (groups, partitions) = Router(self.route), self.readers
+    def __call__(self, numbers: Batches) -> Batches:
+        for here in [number for batch in numbers for number in batch[0].to_pylist()]:
+            yield from self.join.join(here, self._blocks(here), reports=True)
+
+    def _blocks(self, here: int) -> Iterator[Block]:
+        route, (groups, partitions) = self.route, self.readers
         # A row that is in no cell goes to the first partition that reads its group.
-        homes: Integers = partitions[np.searchsorted(groups, groups)]
-        mine = np.column_stack([groups, homes])[partitions == partition].tolist()
-        # A pile's rows are salted by their place in their group, whoever reads it.
-        by_itself = bool(self.route.cells.salted_cells)
-        runs = groupby(enumerate(mine), lambda at: (at[1][0] - at[0] * (not by_itself), at[1][1]))
-        for (_, home), members in runs:
-            numbers = [group for _, (group, _) in members]
-            rows = self.read(range(numbers[0], numbers[-1] + 1))
-            yield from routed_fragments(router, None, home, rows, only=partition)
+        homes, is_read = partitions[np.searchsorted(groups, groups)], partitions == here
+        if not self.keeps_indexed:
+            own = route.cells.boxes[route.cells.partition == here]
+            cells = cells_of(own, 0, np.full(len(own), here), route.cells.partitions)
+            route, homes = replace(route, cells=cells), np.full(len(groups), here + 1)
+        router = Router(route)
+        for home in np.unique(homes[is_read]).tolist():
+            batches = _rows_of(self.read_indexed, groups[is_read & (homes == home)])
+            for rows, routed in routed_rows(router, None, home, batches):
+                mine = routed.probe[routed.indexed == here]
+                yield Block(here, False, with_partitions(rows, routed).take(mine))
         router.report()
+        for rows in _rows_of(self.read_probes, np.flatnonzero(self.owners == here)):
+            yield Block(here, True, with_partitions(rows, Pairs.empty()))
+
+
+def _rows_of(read: Read, groups: Integers) -> Batches:
+    for run in filter(len, np.split(groups, np.flatnonzero(np.diff(groups) > 1) + 1)):
+        yield from read(range(int(run[0]), int(run[-1]) + 1))

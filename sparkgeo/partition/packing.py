@@ -11,8 +11,8 @@ from sparkgeo.partition.routing import CellMap
 
 # A task holds its indexed rows, with an index of two to three times their size, and streams the
 # rest. A byte to index also takes about twice as long as a byte to stream.
-_INDEXED_BYTES_PER_TASK = 96 << 20
-_PROBE_BYTES_PER_TASK = 192 << 20
+INDEXED_BYTES_PER_TASK = 96 << 20
+PROBE_BYTES_PER_TASK = 192 << 20
 _CELLS_PER_PARTITION = 16
 _DEEPEST = 30
 _FARTHEST = 1e100
@@ -32,7 +32,7 @@ class _Cell(NamedTuple):
 
 
 def partition_count(probe_bytes: int, indexed_bytes: int, cores: int) -> int:
-    tasks = probe_bytes / _PROBE_BYTES_PER_TASK + indexed_bytes / _INDEXED_BYTES_PER_TASK
+    tasks = probe_bytes / PROBE_BYTES_PER_TASK + indexed_bytes / INDEXED_BYTES_PER_TASK
     return cores * max(math.ceil(tasks / cores), 1)
 
 
@@ -45,7 +45,7 @@ def map_cells(
     """
     x, y = (np.concatenate(axis) for axis in zip(probe[:2], indexed[:2], strict=True))
     work = np.concatenate(
-        [probe.bytes / _PROBE_BYTES_PER_TASK, indexed.bytes / _INDEXED_BYTES_PER_TASK]
+        [probe.bytes / PROBE_BYTES_PER_TASK, indexed.bytes / INDEXED_BYTES_PER_TASK]
     )
     usable = np.flatnonzero((np.abs(x) < _FARTHEST) & (np.abs(y) < _FARTHEST))
     share = work[usable].sum() / partitions / _CELLS_PER_PARTITION

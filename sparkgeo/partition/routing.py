@@ -1,6 +1,8 @@
 """Which partitions a row goes to: one copy for each that holds a cell which the row touches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from sparkgeo.matching.pairs import Pairs, expand, runs_met
 from sparkgeo.matching.proximity import Oddities, Proximity
 from sparkgeo.matching.search import Query
 from sparkgeo.partition.lanes import Lanes
+from sparkgeo.partition.runtime_filter import RuntimeFilter
 
 
 class CellMap(NamedTuple):
@@ -28,6 +31,7 @@ class CellMap(NamedTuple):
 
     Cell c has the slots from `first_slot[c]`, each in a `partition`. Where it has several, each
     row of one side takes one slot by its salt, and the other side's rows take them all.
+    If `in_place`, the cells are instead the boxes of the probe side's row groups, which stay put.
     """
 
     boxes: Floats
@@ -36,6 +40,7 @@ class CellMap(NamedTuple):
     spreads_probe: Flags
     partitions: int
     lanes: Lanes | None = None
+    in_place: bool = False
 
     @property
     def tasks(self) -> int:
@@ -60,6 +65,8 @@ class Route:
     snap: Grid | None
     near: Proximity | None = None
     reaches: bool = False
+    # Opens a filter. A point that it does not hold goes nowhere.
+    places: Callable[[], RuntimeFilter] | None = None
 
     @classmethod
     def of(cls, query: Query, cells: CellMap, is_probe: bool, plane: str | None) -> "Route":
@@ -76,23 +83,44 @@ class Router:
 
     def __init__(self, route: Route) -> None:
         self.route, self.invalid_rows, self.oddities = route, 0, Oddities()
-        squares = Index(Layer.from_wkb(shapely_to_wkb(shapely.box(*route.cells.boxes.T))), None)
-        squares.has_wide_cores = True
-        self._matcher = Matcher(squares, MatchRule("intersects", route.columns.reader, None))
         self._cell_boxes = tree_over(route.cells.boxes, np.arange(len(route.cells.boxes)))
-        self._extent = extent(route.cells.boxes)
+        self._extent, self._places = extent(route.cells.boxes), route.places and route.places()
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        wkb = shapely_to_wkb(shapely.box(*self.route.cells.boxes.T))
+        squares = Index(Layer.from_wkb(wkb), None)
+        squares.has_wide_cores = True
+        return Matcher(squares, MatchRule("intersects", self.route.columns.reader, None))
 
     def partitions(
         self, column: pa.Array, salts: Integers, spare: int, radii: Floats | float = 0
     ) -> Pairs:
         """Return distinct (row, partition) pairs in order. Rows in no cell go to `spare`."""
-        cells = self.route.cells
         placed, everywhere = self._in_plane(self.route.columns.reader.read(column))
+        if self._places and isinstance(placed, Points) and not len(everywhere):
+            rows = np.flatnonzero(self._places.holds(placed))
+            return self._routed(placed.take(rows), everywhere, salts[rows], spare, 0).of_rows(rows)
+        return self._routed(placed, everywhere, salts, spare, radii)
+
+    def _routed(
+        self,
+        placed: Points | Layer,
+        everywhere: Integers,
+        salts: Integers,
+        spare: int,
+        radii: Floats | float,
+    ) -> Pairs:
+        cells, count = self.route.cells, len(salts)
         if self.route.near and self.route.reaches:
-            touched, beyond = self._within(self.route.near, Layer.of(placed).shapes.box, radii)
+            turn = self.route.columns.reader.turn
+            grown = self.route.near.metric.grown(Layer.of(placed).shapes.box, radii, turn)
+            touched, beyond = self._meeting(*grown, count)
+        elif cells.in_place:
+            touched, beyond = self._meeting(Layer.of(placed).shapes.box, np.arange(count), count)
         elif isinstance(placed, Points):
             # The other side is in every closed cell that it touches, so any one will do.
-            touched = self._matcher.all_pairs(placed).first_only(len(column))
+            touched = self._matcher.all_pairs(placed).first_only(count)
             beyond = np.isfinite(placed.x) & np.isfinite(placed.y)
             beyond[touched.probe] = False
         else:
@@ -100,15 +128,15 @@ class Router:
         found = [self._slots(touched, salts), Pairs.all_to(np.flatnonzero(beyond), 0)]
         if len(everywhere):
             found += [Pairs.all_to(everywhere, partition) for partition in range(cells.partitions)]
-        nowhere = np.ones(len(column), bool)
+        nowhere = np.ones(count, bool)
         for part in found:
             nowhere[part.probe] = False
         pairs = Pairs.concatenate(
             [*found, Pairs.all_to(np.flatnonzero(nowhere), spare % cells.partitions)]
         )
-        if len(pairs.probe) == len(column):
-            return pairs.sorted(len(column))
-        return pairs.distinct(cells.partitions)
+        return (
+            pairs.in_order(count) if len(pairs.probe) == count else pairs.distinct(cells.partitions)
+        )
 
     def report(self) -> None:
         self.route.columns.reader.report(self.invalid_rows)
@@ -117,12 +145,11 @@ class Router:
     def _beyond(self, boxes: Floats) -> Flags:
         return ((boxes - self._extent) * [1, 1, -1, -1]).min(axis=1) < 0
 
-    def _within(self, near: Proximity, boxes: Floats, radii: Floats | float) -> tuple[Pairs, Flags]:
-        grown, rows = near.metric.grown(boxes, radii, self.route.columns.reader.turn)
-        beyond = np.zeros(len(boxes), bool)
-        beyond[rows[self._beyond(grown)]] = True
+    def _meeting(self, boxes: Floats, rows: Integers, count: int) -> tuple[Pairs, Flags]:
+        beyond = np.zeros(count, bool)
+        beyond[rows[self._beyond(boxes)]] = not self.route.cells.in_place
         every = np.zeros(len(rows), np.int64), np.full(len(rows), len(self.route.cells.boxes))
-        return runs_met(self._cell_boxes, grown, *every, 1).of_rows(rows), beyond
+        return runs_met(self._cell_boxes, boxes, *every, 1).of_rows(rows), beyond
 
     def _in_plane(self, geometries: Points | Layer) -> tuple[Points | Layer, Integers]:
         """Return the geometries in the cells' plane, and the rows that cannot be put in it."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 from sparkgeo.batches import Batches, one_batch, regroup
 from sparkgeo.geometry.crs import same_crs
 from sparkgeo.matching.indexing import index_rows
+from sparkgeo.matching.pairs import Pairs
 from sparkgeo.matching.search import Operator, Query
 from sparkgeo.partition.blocks import Block, BlockWriter, block_schema, read_blocks, salted
 from sparkgeo.partition.lanes import lane_values
@@ -19,16 +20,16 @@ from sparkgeo.partition.search import PartitionSearch
 
 def route_task(route: Route, salt: str | None, task: int, batches: Batches) -> Batches:
     """Yield FRAGMENTS."""
-    router = Router(route)
-    yield from routed_fragments(router, salt, task, batches)
+    router, writer = Router(route), BlockWriter(task, route.is_probe, route.cells.tasks)
+    for rows, routed in routed_rows(router, salt, task, batches):
+        yield from writer.fragments(rows, routed)
     router.report()
 
 
-def routed_fragments(
-    router: Router, salt: str | None, task: int, batches: Batches, only: int | None = None
-) -> Batches:
+def routed_rows(
+    router: Router, salt: str | None, task: int, batches: Batches
+) -> Iterator[tuple[pa.RecordBatch, Pairs]]:
     route = router.route
-    writer = BlockWriter(task, route.is_probe, route.cells.tasks, only)
     for whole, salts in salted(batches, salt, task):
         for run in route.columns.runs(whole, not same_crs(route.columns.crs, route.plane)):
             batch = whole[run]
@@ -38,7 +39,7 @@ def routed_fragments(
                 routed = lanes.spread(
                     routed, lane_values(batch, route.columns), route.cells.partitions
                 )
-            yield from writer.fragments(batch.select(route.columns.names), routed)
+            yield batch.select(route.columns.names), routed
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,18 @@ class JoinPartitions:
             fragments, block_schema(self.probe_schema), block_schema(self.indexed_schema)
         )
         for here, members in groupby(blocks, key=lambda block: block.partition):
-            yield from self._join(here, members)
+            yield from self.join(here, members)
 
-    def _join(self, here: int, blocks: Iterator[Block]) -> Batches:
+    def join(self, here: int, blocks: Iterator[Block], reports: bool = False) -> Batches:
+        """It `reports` odd probe rows where no router has seen them."""
         started = time.process_time()
         rows, probes = two_sides(blocks, self.indexed_schema)
         indexed = self.query.adapt(index_rows(rows, self.query.indexed))
         search = PartitionSearch(self.query, indexed, here, self.shares_probe_rows)
         search.started = started
-        return self.operator(search, probes)
+        yield from self.operator(search, probes)
+        if reports:
+            search.report()
 
 
 def two_sides(blocks: Iterator[Block], indexed: pa.Schema) -> tuple[pa.RecordBatch, Batches]:

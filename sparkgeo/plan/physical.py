@@ -22,6 +22,7 @@ from sparkgeo.operators.join import JoinType
 from sparkgeo.operators.nearest import CLOSEST, DISTANCE, RANK
 from sparkgeo.partition.lending import Homes
 from sparkgeo.partition.routing import CellMap
+from sparkgeo.partition.runtime_filter import RuntimeFilter
 from sparkgeo.plan.explain import Plan
 from sparkgeo.plan.nodes import Exchange, HashJoin, Node, Scan, Unary, descend, with_leaf
 from sparkgeo.plan.relation import Relation
@@ -95,6 +96,8 @@ class BroadcastJoin(PhysicalJoin):
     stored_cells: StoredCells | None = None
     # Whether the probe side's prefilter leaves so little that Spark's own scan is the faster.
     is_selective: bool = False
+    # About how many of a large table's rows a filter leaves.
+    share: float | None = None
 
     key_type: ClassVar[T.DataType] = T.LongType()
 
@@ -116,16 +119,17 @@ class PartitionedJoin(PhysicalJoin):
     cells: CellMap
     plane: str | None
     probes_are_points: bool
-    # For sorted tables, which partitions read each side's row groups, in place of a shuffle.
-    readers: tuple[Pairs, Pairs] | None = None
+    # For sorted tables, in place of a shuffle: the partition of each probe row group, and those
+    # that read each indexed one.
+    readers: tuple[Integers, Pairs] | None = None
+    places: BroadcastValue[RuntimeFilter] | None = None
 
     @property
     def shares_probe_rows(self) -> bool:
         query, lanes = self.query, self.cells.lanes
         spread = bool(self.cells.spreads_probe.all()) and not (lanes and not lanes.by_key)
-        return not (
-            (self.probes_are_points and spread and not query.probe.distance) or query.first_only
-        )
+        has_one_cell = self.probes_are_points and spread and not query.probe.distance
+        return not (has_one_cell or query.first_only or self.cells.in_place)
 
 
 @dataclass(frozen=True, eq=False)

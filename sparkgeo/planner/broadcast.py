@@ -77,6 +77,8 @@ def plan_broadcast(
     types = indexed.relation.types(indexed.columns.values)
     values = built.rows.select(list(types))
     inline = DriverRows.as_inline(values)
+    share = _share_within(probe, indexed, index) if join.is_filter else None
+    has_comparisons = bool(join.is_filter and probe.relation.prefilter and probe.stored_geometry)
     planned = BroadcastJoin(
         probe.relation,
         types,
@@ -89,20 +91,21 @@ def plan_broadcast(
         values.take(np.arange(min(len(values), FIRST_ROWS))),
         np.ones(1, np.int64) if only_points else vertex_counts(index.layer.shapes),
         files_read(indexed.relation),
-        is_selective=join.is_filter and _is_selective(probe, indexed, index),
+        is_selective=has_comparisons and (share is None or share <= _LARGE_SHARE),
+        share=share,
     )
     return _with_stored_cells(planned, probe, built.index)
 
 
-def _is_selective(rows: Side, window: Side, index: Index) -> bool:
-    """Guess from the first rows whether Spark's comparisons would leave it little to send."""
-    if rows.relation.prefilter is None or not rows.stored_geometry:
-        return False
-    source = rows.stored_geometry[0]
-    if not source.is_sized or source.rows < _MANY_ROWS or not same_crs(rows.crs, window.crs):
-        return True
+def _share_within(rows: Side, window: Side, index: Index) -> float | None:
+    """Guess from the first rows of a large table what share of them a filter leaves."""
+    source = rows.stored_geometry and rows.stored_geometry[0]
+    if not (
+        source and source.is_sized and source.rows >= _MANY_ROWS and same_crs(rows.crs, window.crs)
+    ):
+        return None
     boxes = first_shapes(rows).shapes.box
-    return bool(meeting_any(boxes, index.layer.shapes.box).sum() <= _LARGE_SHARE * len(boxes))
+    return float(meeting_any(boxes, index.layer.shapes.box).sum() / max(len(boxes), 1))
 
 
 def _with_stored_cells(join: BroadcastJoin, probe: Side, index: Index) -> BroadcastJoin:

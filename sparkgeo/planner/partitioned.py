@@ -7,6 +7,7 @@ import numpy as np
 
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.crs import same_crs
+from sparkgeo.geometry.layer import Points
 from sparkgeo.partition.lanes import LANE_VALUES, choose_lanes
 from sparkgeo.partition.packing import map_cells, partition_count
 from sparkgeo.plan.explain import Plan
@@ -21,7 +22,11 @@ from sparkgeo.planner.pruning import group_boxes
 from sparkgeo.planner.queries import Outline, plan_query
 from sparkgeo.planner.sampling import sample_sides
 from sparkgeo.planner.sizes import Size, describe_sizes
+from sparkgeo.spark.broadcast import broadcast
 from sparkgeo.spark.session import parallelism
+
+# A runtime filter that passes more of the points than this is not worth sending.
+_WORTHWHILE_SHARE = 0.8
 
 
 def plan_partitioned(
@@ -62,11 +67,16 @@ def plan_partitioned(
             guessed = (o._replace(points=measured[o.side].points) for o in outlines)
             query, plan, plane = plan_query(join, *guessed)
             stored = colocated(query, plane, measured, partitions)
+    readers, places = None, None
     if stored:
-        cells, readers, reads = stored
-        how = f", with no shuffle: tasks read each row group {reads:.1f} times on average"
+        cells, readers = stored.cells, (stored.owners, stored.readers)
+        routing = (
+            f"{len(stored.owners):,} row groups, with no shuffle: tasks read the {indexed.name} "
+            f"side {stored.reads:.1f} times"
+        )
     else:
-        samples, readers, how = sample_sides(measured, partitions), None, ""
+        may_filter = measured[probe].points and _drops_lone_points(join, probe, indexed)
+        samples = sample_sides(measured, partitions, indexed if may_filter else None)
         if condition.first_only and not samples[probe].rows["is_point"].to_numpy().all():
             raise InputError(
                 "tag takes only points when the zones are partitioned, and the left side holds "
@@ -75,7 +85,13 @@ def plan_partitioned(
         sampled = (o._replace(points=samples[o.side].points) for o in outlines)
         query, plan, plane = plan_query(join, *sampled)
         streamed, held = (samples[side].in_plane(plane) for side in measured)
-        lanes = None
+        lanes, how = None, ""
+        if found := samples[indexed].places:
+            passes = found.holds(Points(streamed.x, streamed.y))
+            if (share := passes.sum() / max(len(passes), 1)) <= _WORTHWHILE_SHARE:
+                places = broadcast(probe.relation.spark, found)
+                streamed = streamed._replace(bytes=streamed.bytes * passes)
+                how = f"; a runtime filter leaves about {share:.0%} of the {probe.name} side"
         if probe.columns.keys or probe.columns.span:
             values = np.vstack(
                 [np.column_stack([each.rows[n] for n in LANE_VALUES]) for each in samples.values()]
@@ -85,8 +101,10 @@ def plan_partitioned(
             )
         each = partitions // lanes.number if lanes else partitions
         cells = map_cells(streamed, held, each, not condition.first_only)._replace(lanes=lanes)
-        how = f", in {lanes.number} lanes by {'key' if lanes.by_key else 'range'}" if lanes else ""
-    routing = f"{len(cells.boxes):,} QR cells, of which {cells.salted_cells} are salted{how}"
+        routing = f"{len(cells.boxes):,} QR cells, of which {cells.salted_cells} are salted"
+        if lanes:
+            routing += f", in {lanes.number} lanes by {'key' if lanes.by_key else 'range'}"
+        routing += how
     return PartitionedJoin(
         probe.relation,
         indexed.relation.types(indexed.columns.values),
@@ -98,4 +116,11 @@ def plan_partitioned(
         plane,
         probe.surely_points,
         readers,
+        places,
     )
+
+
+def _drops_lone_points(join: SpatialJoin, probe: Side, indexed: Side) -> bool:
+    """Return whether a probe point outside every indexed box, as written, adds no row."""
+    is_plain = not (join.condition.near or join.options.mode == "approximate")
+    return is_plain and same_crs(probe.crs, indexed.crs) and not join.keeps_unmatched(probe)

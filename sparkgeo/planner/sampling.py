@@ -1,7 +1,8 @@
 """Sizing and sampling the sides of a join."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,12 +16,13 @@ from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.reprojection import move_points
 from sparkgeo.kernels.shapes import AREA
 from sparkgeo.partition.packing import Sample
-from sparkgeo.partition.sampling import ROW_OVERHEAD, SAMPLE, SampleRows
+from sparkgeo.partition.runtime_filter import MOST_ROWS, RuntimeFilter
+from sparkgeo.partition.sampling import FILTER, ROW_OVERHEAD, SAMPLE, SampleRows
 from sparkgeo.plan.side import Side
 from sparkgeo.planner.looks import first_geometries, first_shapes, row_size
 from sparkgeo.planner.sizes import Size
 from sparkgeo.spark.feeds import collect_arrow, map_batches
-from sparkgeo.spark.session import BROADCAST_LIMIT
+from sparkgeo.spark.session import BROADCAST_LIMIT, jvm_limit
 from sparkgeo.stages.collecting import gather, source_at_hand
 from sparkgeo.stages.pipelines import frame, is_repeatable, pipeline, run
 
@@ -29,6 +31,9 @@ _ROWS_PER_PARTITION = 400
 _FEWEST_ROWS, _MOST_ROWS = 10_000, 2_000_000
 # No polygon's WKB is this short, and no point's is longer.
 _POINT_BYTES = 48
+_FILTER_BYTES_PER_ROW = 24
+
+NewFilter = Callable[[], RuntimeFilter] | None
 
 
 def holds_points(side: Side) -> bool | None:
@@ -92,6 +97,7 @@ class SideSample(NamedTuple):
     rows: pa.Table
     size: Size
     crs: str | None
+    places: RuntimeFilter | None = None
 
     @property
     def points(self) -> bool:
@@ -105,28 +111,57 @@ class SideSample(NamedTuple):
         return Sample(*move_points(Points(x, y), self.crs, plane), shares * scale)
 
 
-def sample_sides(sizes: dict[Side, Size], partitions: int) -> dict[Side, SideSample]:
-    """Sample the sides in one job."""
+def sample_sides(
+    sizes: dict[Side, Size], partitions: int, filtering: Side | None = None
+) -> dict[Side, SideSample]:
+    """Sample the sides in one job, which also makes a runtime filter of one, if that suits it."""
     rows = min(max(_ROWS_PER_PARTITION * partitions, _FEWEST_ROWS), _MOST_ROWS)
+    filters = {side: _filter_of(side, sizes[side]) for side in sizes if side is filtering}
     drawn = (
-        _sampled(side, size, rows).withColumn("side", F.lit(side.name))
+        _sampled(side, size, rows, filters.get(side)).withColumn("side", F.lit(side.name))
         for side, size in sizes.items()
     )
     both = collect_arrow(
         reduce(lambda a, b: a.union(b), drawn), SAMPLE.append(pa.field("side", pa.string()))
     )
+    is_part = both["bytes"].is_null().to_numpy()
+    parts, both = both[FILTER].filter(is_part), both.filter(~is_part)
     return {
-        side: SideSample(both.filter(both["side"].to_numpy() == side.name), size, side.crs)
+        side: SideSample(
+            both.filter(both["side"].to_numpy() == side.name),
+            size,
+            side.crs,
+            _merged(filters.get(side), parts),
+        )
         for side, size in sizes.items()
     }
 
 
-def _sampled(side: Side, size: Size, rows: int) -> DataFrame:
+def _filter_of(side: Side, size: Size) -> NewFilter:
+    """The join must meet the very rows that the filter was made of."""
+    if size.rows > MOST_ROWS or size.points or not is_repeatable(side.relation, side.columns.names):
+        return None
+    if _FILTER_BYTES_PER_ROW * size.rows > jvm_limit(side.relation.spark):
+        return None
+    scale = RuntimeFilter.scale_for(first_shapes(side))
+    return partial(RuntimeFilter.empty, scale, size.rows) if scale else None
+
+
+def _merged(new_filter: NewFilter, parts: pa.ChunkedArray) -> RuntimeFilter | None:
+    if not new_filter or parts.null_count:
+        return None
+    places = new_filter()
+    for part in parts:
+        places.merge(memoryview(part.as_buffer()))
+    return places
+
+
+def _sampled(side: Side, size: Size, rows: int, new_filter: NewFilter) -> DataFrame:
     relation, geometry, output = side.relation, side.columns.geometry, from_arrow_schema(SAMPLE)
     step = max((size.geometry_bytes + ROW_OVERHEAD * size.rows) / rows, 1)
     names = side.columns.deciding
     if is_repeatable(relation, names):
-        return run(relation, names, SampleRows(side.columns, step, False), output)
+        return run(relation, names, SampleRows(side.columns, step, False, new_filter), output)
     sized = frame(relation.adding(size=row_size(relation, [geometry])), [*names, "size"])
     drawn, schema = (
         sized.where(F.rand(0) * step < F.col("size") + ROW_OVERHEAD).select(*names),

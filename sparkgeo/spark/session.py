@@ -110,6 +110,9 @@ def _local_settings() -> dict[str, str]:
         # Coordinates hardly compress, and here they cross no network.
         "spark.shuffle.compress": "false",
         "spark.shuffle.file.buffer": "512k",
+        # Fresh memory is slow to touch: write a shuffle once, and give no task a 64 MB page.
+        "spark.shuffle.sort.bypassMergeThreshold": "0",
+        "spark.buffer.pageSize": "4m",
         "spark.python.sql.dataFrameDebugging.enabled": "false",
     }
     if SPARK_VERSION >= (4, 1):  # earlier versions do not also bound a batch's bytes

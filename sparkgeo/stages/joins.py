@@ -1,5 +1,6 @@
 """Bringing a join's two sides together in tasks, under each strategy."""
 
+from dataclasses import replace
 from functools import partial
 
 from pyspark.sql import DataFrame
@@ -8,7 +9,7 @@ from pyspark.sql import types as T
 from sparkgeo.batches import Batches
 from sparkgeo.matching.search import Operator
 from sparkgeo.operators.probe import Probe
-from sparkgeo.partition.colocation import StoredSide
+from sparkgeo.partition.colocation import JoinInPlace
 from sparkgeo.partition.lending import Lend
 from sparkgeo.partition.routing import Route
 from sparkgeo.partition.tasks import JoinPartitions, route_task
@@ -56,22 +57,19 @@ def partition_exchange(join: PhysicalJoin, operator: Operator, output: T.StructT
 
 
 def _in_place(join: PartitionedJoin, at_home: JoinPartitions, types: Types) -> Exchange:
-    spark, query, sides = join.child.spark, join.query, list[StoredSide]()
+    assert join.readers is not None
+    spark, query, (owners, readers) = join.child.spark, join.query, join.readers
     plans = pipeline(join.child, query.probe.names), pipeline(join.indexed, query.indexed.names)
-    for planned, readers, is_probe in zip(plans, join.readers or (), (True, False), strict=True):
-        route = Route.of(query, join.cells, is_probe, join.plane)
-        sides.insert(0, StoredSide(route, readers, planned.reader(spark)))
-
-    def stage(numbers: Batches) -> Batches:
-        mine = [number for batch in numbers for number in batch[0].to_pylist()]
-        return at_home(part for n in mine for side in sides for part in side.fragments(n))
-
+    route = Route.of(query, join.cells, False, join.plane)
+    ours, theirs = (each.reader(spark) for each in plans)
+    stage = JoinInPlace(at_home, owners, ours, route, readers, theirs, bool(join.kept.indexed))
     numbers = task_numbers(spark, join.cells.partitions, [each.stands_for for each in plans])
     return Exchange("a partitioned join", made_from(numbers, files_under(join)), stage, types)
 
 
 def _by_cell(join: PartitionedJoin, is_probe: bool) -> DataFrame:
     route, cells = Route.of(join.query, join.cells, is_probe, join.plane), join.cells
+    route = replace(route, places=join.places.open) if is_probe and join.places else route
     relation, salted = join.child if is_probe else join.indexed, bool(cells.salted_cells)
     return routed_blocks(
         relation, route.columns.names, partial(route_task, route), cells.tasks, salted

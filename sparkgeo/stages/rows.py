@@ -20,6 +20,8 @@ from sparkgeo.stages.pipelines import is_repeatable, pipeline
 # Spark cannot prune columns through a Python task. Past this many, letting it read the files
 # itself is faster for a query that then uses few of them.
 _MOST_FUSED_COLUMNS = 8
+# A filter's task reads every row, and spends twice that again on each that it sends.
+_MOST_FILTERED_COLUMNS = 40
 
 
 def joined_rows(join: PhysicalJoin) -> DataFrame:
@@ -49,7 +51,10 @@ def why_spark_reads(join: PhysicalJoin) -> str | None:
         return "stored cells, which Spark joins by itself"
     if join.is_selective:
         return "a window that leaves few rows"
-    if len(planned.types) > _MOST_FUSED_COLUMNS and _can_list(join):
+    most = (
+        _MOST_FUSED_COLUMNS if join.share is None else _MOST_FILTERED_COLUMNS / (1 + 2 * join.share)
+    )
+    if len(planned.types) > most and _can_list(join):
         return f"its {len(planned.types)} columns, of which Spark reads only those that get used"
     return None
 

@@ -258,7 +258,7 @@ def _argument(known: dict[int, Expr], node: Any) -> Expr:
 
 
 def _on_the_clock(node: Any, value: Expr) -> Expr:
-    return binding.in_zone(value, _zone(node))
+    return binding.in_zone(value, _zone(node)) if value.type == T.TimestampType() else value
 
 
 def _zone(node: Any) -> str:
