@@ -18,6 +18,7 @@ from sparkgeo.operators.nearest import NearestRows
 from sparkgeo.partition.blocks import block_schema, read_blocks
 from sparkgeo.partition.packing import Sample, map_cells
 from sparkgeo.partition.routing import Route
+from sparkgeo.partition.runtime_filter import RuntimeFilter
 from sparkgeo.partition.sampling import SAMPLE, SampleRows
 from sparkgeo.partition.tasks import route_task
 from sparkgeo.plan.logical import JoinCondition, SpatialJoin
@@ -105,6 +106,18 @@ def partitions_by_row(blocks):
     return found
 
 
+def assert_the_runtime_filter_keeps(pairs, query, probe, indexed):
+    if query.near or query.mode == "approximate" or probe.columns.crs != indexed.columns.crs:
+        return
+    points, reader = probe.columns.reader.read(probe.rows["shape"]), indexed.columns.reader
+    shapes = Layer.of(reader.decode(indexed.rows["shape"]))
+    if isinstance(points, Points) and (scale := RuntimeFilter.scale_for(shapes)):
+        part, whole = (RuntimeFilter.empty(scale, 10_000) for _ in range(2))
+        if part.add(shapes, reader.turn):
+            whole.merge(memoryview(part.to_bytes()))
+            assert whole.holds(points)[[i for i, _ in pairs]].all()
+
+
 def matches(*sides, partitions=None, **options):
     """Return the (left, right) pairs. With `partitions`, the router must bring each together."""
     query, _, probe, indexed = asked = question(*sides, **options)
@@ -112,6 +125,7 @@ def matches(*sides, partitions=None, **options):
     if partitions:
         ours, theirs = map(partitions_by_row, routed(*asked, partitions))
         assert [(i, j) for i, j in pairs if not ours[i] & theirs[j]] == []
+        assert_the_runtime_filter_keeps(pairs, query, probe, indexed)
     return ordered(pair if query.probe_is_left else pair[::-1] for pair in pairs)
 
 

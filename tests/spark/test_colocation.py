@@ -1,4 +1,4 @@
-"""Joins of two tables that are sorted by place, which need no shuffle."""
+"""Partitioned joins that spare the shuffle: of sorted tables, and through a runtime filter."""
 
 import numpy as np
 import pytest
@@ -36,6 +36,23 @@ def test_sorted_tables_join_in_place(tables, capsys, distance, how):
     assert pairs(joined) == oracle.rows_of(holds, how)
     joined.explain()
     assert how != "inner" or "Exchange" not in capsys.readouterr().out
+
+
+def test_sorted_tables_are_totalled_in_place(tables):
+    totals = sg.aggregate(*tables, **OPTIONS).orderBy("r").select("count").collect()
+    holds = distances_as_written_or_on_the_map(POINTS, LOTS) == 0
+    assert [row[0] for row in totals] == holds.sum(axis=0).tolist()
+
+
+@pytest.mark.parametrize("how", ["right", "left"])
+def test_points_far_from_every_shape_skip_the_shuffle_unless_they_are_kept(spark, tmp_path, how):
+    lots = shapely.buffer(shapely.points(PLACES[:701:20] + 0.01), 0.1, quad_segs=1)
+    for name, shapes in (("l", POINTS), ("r", lots)):
+        frame(spark, shapes, name).write.parquet(str(tmp_path / name))
+    sides = [sg.read(spark, tmp_path / name) for name in "lr"]
+    assert ("runtime filter" in sg.explain(*sides, how=how, **OPTIONS).routing) == (how == "right")
+    holds = distances_as_written_or_on_the_map(POINTS, lots) == 0
+    assert pairs(sg.join(*sides, how=how, **OPTIONS)) == oracle.rows_of(holds, how)
 
 
 def test_a_point_s_stored_box_holds_it_to_a_float_s_digits(tables):
