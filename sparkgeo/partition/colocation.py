@@ -5,7 +5,7 @@ task reads the indexed row groups that meet its cells, and keeps the rows that a
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -74,19 +74,18 @@ class JoinInPlace:
             yield from self.join.join(here, self._blocks(here), reports=True)
 
     def _blocks(self, here: int) -> Iterator[Block]:
-        route, (groups, partitions) = self.route, self.readers
-        # A row that is in no cell goes to the first partition that reads its group.
-        homes, is_read = partitions[np.searchsorted(groups, groups)], partitions == here
-        if not self.keeps_indexed:
-            own = route.cells.boxes[route.cells.partition == here]
-            cells = cells_of(own, 0, np.full(len(own), here), route.cells.partitions)
-            route, homes = replace(route, cells=cells), np.full(len(groups), here + 1)
-        router = Router(route)
-        for home in np.unique(homes[is_read]).tolist():
-            batches = _rows_of(self.read_indexed, groups[is_read & (homes == home)])
-            for rows, routed in routed_rows(router, None, home, batches):
-                mine = routed.probe[routed.indexed == here]
-                yield Block(here, False, with_partitions(rows, routed).take(mine))
+        groups, partitions = self.readers
+        mine = groups[partitions == here]
+        # A row goes only to partitions that read its group, though its box may meet others.
+        shares = [(mine[at : at + 1], partitions[groups == group]) for at, group in enumerate(mine)]
+        router = Router(self.route)
+        for read, readers in shares if self.keeps_indexed else [(mine, np.array([here]))]:
+            router.use(_only(self.route.cells, readers))
+            # One that is in no cell goes to the first of those, if it must be kept.
+            home = int(readers[0]) if self.keeps_indexed else here + 1
+            for rows, routed in routed_rows(router, None, home, _rows_of(self.read_indexed, read)):
+                kept = routed.probe[routed.indexed == here]
+                yield Block(here, False, with_partitions(rows, routed).take(kept))
         router.report()
         for rows in _rows_of(self.read_probes, np.flatnonzero(self.owners == here)):
             yield Block(here, True, with_partitions(rows, Pairs.empty()))
@@ -95,3 +94,8 @@ class JoinInPlace:
 def _rows_of(read: Read, groups: Integers) -> Batches:
     for run in filter(len, np.split(groups, np.flatnonzero(np.diff(groups) > 1) + 1)):
         yield from read(range(int(run[0]), int(run[-1]) + 1))
+
+
+def _only(cells: CellMap, partitions: Integers) -> CellMap:
+    kept = np.isin(cells.partition, partitions)
+    return cells_of(cells.boxes[kept], 0, cells.partition[kept], cells.partitions)

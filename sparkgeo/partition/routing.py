@@ -1,7 +1,7 @@
 """Which partitions a row goes to: one copy for each that holds a cell which the row touches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -83,8 +83,14 @@ class Router:
 
     def __init__(self, route: Route) -> None:
         self.route, self.invalid_rows, self.oddities = route, 0, Oddities()
-        self._cell_boxes = tree_over(route.cells.boxes, np.arange(len(route.cells.boxes)))
-        self._extent, self._places = extent(route.cells.boxes), route.places and route.places()
+        self._places = route.places and route.places()
+        self.use(route.cells)
+
+    def use(self, cells: CellMap) -> None:
+        """Route by these cells from now on."""
+        self.route, self._extent = replace(self.route, cells=cells), extent(cells.boxes)
+        self._cell_boxes = tree_over(cells.boxes, np.arange(len(cells.boxes)))
+        vars(self).pop("_matcher", None)
 
     @cached_property
     def _matcher(self) -> Matcher:

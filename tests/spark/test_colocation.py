@@ -27,7 +27,9 @@ def tables(spark, tmp_path_factory):
     return sg.read(spark, folder / "l"), sg.read(spark, folder / "r")
 
 
-@pytest.mark.parametrize(("distance", "how"), [(0, "inner"), (0, "full"), (0.7, "left")])
+@pytest.mark.parametrize(
+    ("distance", "how"), [(0, "inner"), (0, "full"), (0.7, "left"), (0.01, "right")]
+)
 def test_sorted_tables_join_in_place(tables, capsys, distance, how):
     near = {"predicate": "dwithin", "distance": distance, "unit": "crs"} if distance else {}
     assert "no shuffle" in sg.explain(*tables, how=how, **near, **OPTIONS).routing
