@@ -1,6 +1,7 @@
 """Fast, exact spatial joins for Apache Spark."""
 
 import importlib
+import threading
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -74,13 +75,18 @@ _HOMES = {
     "register": "spatial_sql.runner",
     "sql": "spatial_sql.statement",
 }
+# PySpark breaks if two threads import it at once.
+_importing = threading.RLock()
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, since each new worker needs only a third of the package."""
-    if name not in __all__:
+    """Import on first use, since each new worker needs only part of the package."""
+    if name not in (*__all__, "functions"):
         raise AttributeError(f"module 'sparkgeo' has no attribute {name!r}")
-    home = importlib.import_module(f"sparkgeo.{_HOMES.get(name, 'api')}")
+    with _importing:
+        if name == "functions":
+            return importlib.import_module("sparkgeo.functions")
+        home = importlib.import_module(f"sparkgeo.{_HOMES.get(name, 'api')}")
     return globals().setdefault(name, getattr(home, name))
 
 

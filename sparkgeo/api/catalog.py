@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkgeo.api.cells import index, sorted_by_place
+from sparkgeo.api.geographies import unstamped
 from sparkgeo.errors import InputError, MissingPathError, StoreError, first_line, require_choice
 from sparkgeo.geometry.crs import describe, same_crs
 from sparkgeo.schema.derived import carried, carried_grids, without_derived
@@ -69,7 +70,8 @@ def save_as_table(
         if not exists or mode == "overwrite":
             rows = _laid_out(df, options, with_boxes)
             kept = [column for column in partitions if column.lower() in map(str.lower, df.columns)]
-            _replace(rows, name, exists, kept if options.partition_by is None else partition_by)
+            folders = kept if options.partition_by is None else partition_by
+            _replace(unstamped(rows), name, exists, folders)
             return spark.table(name).count()
         if partition_by and sorted(map(str.lower, partition_by)) != sorted(
             map(str.lower, partitions)
@@ -79,7 +81,7 @@ def save_as_table(
                 f"by {partition_by}. A write that adds to it keeps its partitioning."
             )
         stored = open_table(spark, name).schema
-        rows = _aligned(_like(df, stored, options), name, stored, options.merge_schema)
+        rows = _aligned(unstamped(_like(df, stored, options)), name, stored, options.merge_schema)
         if mode == "overwrite_partitions":
             count = df.count()  # afterwards, its own input may be gone
             with _dynamic_overwrite(spark):

@@ -23,14 +23,27 @@ from sparkgeo.spark.feeds import computed
 from sparkgeo.spark.lineage.labels import labelled
 from sparkgeo.stages.pipelines import frame
 
+_Rewrite = Callable[[pa.Array], pa.Array]
 
-def stamped(df: DataFrame, names: Collection[str] | None = None) -> DataFrame:
-    """Make each geography column EWKB, or else these columns, of which a planar one becomes WKB."""
+
+def stamped(df: DataFrame, names: Collection[str] = ()) -> DataFrame:
+    """Write each geography's kind into its values, and take it from those of planar `names`."""
+    return _rewritten(df, names, lambda reader, srid: partial(reader.with_srid, srid))
+
+
+def unstamped(df: DataFrame) -> DataFrame:
+    """Make each geography column the plain WKB that tables hold."""
+    return _rewritten(df, (), lambda reader, _: reader.to_iso_wkb)
+
+
+def _rewritten(
+    df: DataFrame, names: Collection[str], rewriter: Callable[[GeometryReader, int], _Rewrite]
+) -> DataFrame:
     geo_types = {
         at: geo_type
         for at, field in enumerate(df.schema)
         if (geo_type := GeometryType.of(field)) and not is_spark_geometry(field.dataType)
-        if (geo_type.spherical if names is None else field.name in names)
+        if geo_type.spherical or (field.name in names and field.dataType == T.BinaryType())
     }
     if not geo_types:
         return df
@@ -39,7 +52,7 @@ def stamped(df: DataFrame, names: Collection[str] | None = None) -> DataFrame:
     for at, geo_type in geo_types.items():
         field = fields[name := relation.names[at]]
         reader = GeometryReader(f"column {field.name!r}", geo_type.layout)
-        stamp = partial(reader.with_srid, geo_type.srid if geo_type.spherical else 0)
+        stamp = rewriter(reader, geo_type.srid if geo_type.spherical else 0)
         calls[name] = FunctionCall(T.BinaryType(), STAMP, stamp, args=(relation.column(name),))
         rows, wkb = computed(rows, [name], partial(_of_batches, stamp), T.BinaryType())
         rows = rows.withColumn(name, wkb)
@@ -48,5 +61,5 @@ def stamped(df: DataFrame, names: Collection[str] | None = None) -> DataFrame:
     return labelled(restore(rows, fields), Project(relation, calls), list(fields))
 
 
-def _of_batches(stamp: Callable[[pa.Array], pa.Array], batches: Batches) -> Iterator[pa.Array]:
+def _of_batches(stamp: _Rewrite, batches: Batches) -> Iterator[pa.Array]:
     return (stamp(batch[0]) for batch in batches)

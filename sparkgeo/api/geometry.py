@@ -74,8 +74,7 @@ def with_geometry(
     grids = dict(cell_column(df.schema, each, geo_type.crs) for each in as_names("cells", cells))
     covering = None if bbox is None else covering_of(df.schema, as_names("bbox", bbox))
     df = vouched(df, {name: Trusted(covering, grids, geo_type.edges)})
-    may_be_stamped = edges is not None and df.schema[name].dataType == T.BinaryType()
-    return stamped(df, [name]) if geo_type.spherical or may_be_stamped else df
+    return stamped(df, [name] if edges else []) if edges or geo_type.spherical else df
 
 
 def covering_of(schema: T.StructType, names: list[str]) -> Covering:

@@ -122,7 +122,7 @@ def read(
     if columns is not None:
         kept = [df.columns[position_of(c, df.columns, path)] for c in as_names("columns", columns)]
         df = df.select(*map(quoted, dict.fromkeys([*kept, name])))
-    df = stamped(df)
+    df = stamped(df, [name] if edges and kind == "table" else [])
     if (
         isinstance(opened.source, ParquetScan)
         and not opened.source.spark_reads

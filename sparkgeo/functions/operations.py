@@ -24,10 +24,19 @@ from sparkgeo.functions.values import (
     shared_srids,
 )
 from sparkgeo.geometry.buffers import binary_array, binary_parts, from_records
-from sparkgeo.geometry.crs import crs_of_srid, crs_text, describe, number_of, parse, same_crs
+from sparkgeo.geometry.crs import (
+    crs_of_srid,
+    crs_text,
+    describe,
+    edges_of,
+    number_of,
+    parse,
+    same_crs,
+)
 from sparkgeo.geometry.datums import require_known_shift, transformer
 from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
 from sparkgeo.geometry.parts import gathered, of_dimension, simple_shapes
+from sparkgeo.geometry.reader import MIXED_EDGES
 from sparkgeo.geometry.reprojection import move_vertices
 from sparkgeo.geometry.wkb_types import row_types
 from sparkgeo.kernels.hulls import wrap_hulls
@@ -184,6 +193,8 @@ def sparkgeo_stored(geometry: Geometries, srid: Integers, moves: Flags) -> pa.Ar
 
     def moved(rows: Integers, ours: int, theirs: int) -> pa.Array:
         some = geometry.take(rows)
+        if ours and edges_of(ours) != edges_of(theirs):
+            raise InputError(f"an INSERT {MIXED_EDGES}")
         if not ours or same_crs(crs_of_srid(ours), crs_of_srid(theirs)):
             return some.iso_wkb()
         stored = ST_Transform(some, pa.array(srid[rows])).iso_wkb()

@@ -2,7 +2,7 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from sparkgeo.arrays import Flags, Integers, Objects, frozen
 from sparkgeo.errors import InputError
 from sparkgeo.geometry.arcs import drawn, drawn_vertex_counts
 from sparkgeo.geometry.buffers import binary_array, binary_parts, present
-from sparkgeo.geometry.crs import ORIENTED, edges_of
+from sparkgeo.geometry.crs import ORIENTED, crs_of_srid, edges_of, full_turn
 from sparkgeo.geometry.encodings import EWKT_SRID, UnparsedError, geoarrow_to_wkb, normalise
 from sparkgeo.geometry.layer import Layer, Points, shapely_to_wkb
 from sparkgeo.geometry.longitudes import (
@@ -130,12 +130,16 @@ class GeometryReader:
                 f"{value[:12].hex()}): {FAULTS[faults[row]]}. Fix the value, or filter out its row."
                 + self._advice
             )
-        if self.turn and not self.edges and edges_of(self.srids(wkb)).any():
+        if self.turn:
+            self.require_its_edges(wkb)
+        return Layer(shapes, wkb, int(np.count_nonzero(faults)))
+
+    def require_its_edges(self, column: pa.Array) -> None:
+        if not self.edges and edges_of(self.srids(column)).any():
             raise InputError(
                 f"{self.label} is said to be planar, and holds geographies. Say which it is with "
                 "sg.with_geometry(..., edges=)."
             )
-        return Layer(shapes, wkb, int(np.count_nonzero(faults)))
 
     def make_valid(self, layer: Layer, threads: int = 1) -> Layer:
         """Return the layer itself if it is valid, or else one with invalid rows replaced."""
@@ -153,6 +157,12 @@ class GeometryReader:
             return layer
         replacements = self._replace(layer.to_shapely(invalid, on_invalid="fix"))
         return layer.replaced(~valid, replacements, len(invalid))
+
+    def to_stored(self, column: pa.Array) -> pa.Array:
+        """As `to_iso_wkb`, for a file that will state this reader's kind of edge."""
+        if pa.types.is_binary(column.type):
+            self.require_its_edges(column)
+        return self.to_iso_wkb(column)
 
     def to_iso_wkb(self, column: pa.Array) -> pa.Array:
         """Return the column as GeoParquet stores it, unrepaired."""
@@ -175,9 +185,22 @@ class GeometryReader:
         return pc.replace_with_mask(wkb, pa.array(other), rewritten)
 
     def with_srid(self, srid: int, column: pa.Array) -> pa.Array:
-        """Return EWKB, or WKB for 0. What cannot be read stays so, for a later call to judge."""
+        """Return EWKB with a geography's SRID, or for 0, with each value's own in the plane.
+
+        What cannot be read stays so, for a later call to judge.
+        """
+        own = replace(self, invalid="skip").srids(column)
+        own -= edges_of(own)
+        for number in np.unique(own[own > 0]).tolist() if srid else ():
+            if full_turn(crs_of_srid(number)) != 360:
+                raise InputError(
+                    f"spherical edges need lon/lat in degrees, and {self.label} holds a value with "
+                    f"SRID {number}. Use ST_Transform first."
+                )
         if pa.types.is_nested(column.type):
-            column = geoarrow_to_wkb(column, self.layout, self.label)
+            axes = column.flatten()[:2] if pa.types.is_struct(column.type) else [column]
+            is_whole = np.logical_and.reduce(list(map(present, axes)))
+            column = pc.if_else(is_whole, geoarrow_to_wkb(column, self.layout, self.label), None)
         wkb = normalise(column, None, self.label, lenient=True)
         wkb = wkb.to_wkb() if isinstance(wkb, Points) else wkb
         if wkb.null_count > column.null_count and pa.types.is_string(column.type):
@@ -186,7 +209,7 @@ class GeometryReader:
         offsets, data = binary_parts(wkb)
         ends = np.empty(len(offsets), np.int64)
         out = np.empty(offsets[-1] - offsets[0] + 4 * len(wkb), np.uint8)
-        write_srids(offsets, data, srid, ends, out)
+        write_srids(offsets, data, np.full(len(own), srid) if srid else own, ends, out)
         return binary_array(ends, out, present(wkb))
 
     def report(self, invalid_rows: int) -> None:

@@ -76,11 +76,13 @@ def read_srids(offsets: Integers, data: Bytes, srids: Integers) -> None:
 
 
 @kernel
-def write_srids(offsets: Integers, data: Bytes, srid: int, ends: Integers, out: Bytes) -> None:
-    """Copy each value with this SRID, or with none for 0. A corrupt header stays as it is."""
+def write_srids(
+    offsets: Integers, data: Bytes, srids: Integers, ends: Integers, out: Bytes
+) -> None:
+    """Copy each value with its new SRID, or with none for 0. A corrupt header stays as it is."""
     to = ends[0] = 0
     for row in range(len(ends) - 1):
-        at, end = offsets[row] + 0, offsets[row + 1] + 0
+        at, end, srid = offsets[row] + 0, offsets[row + 1] + 0, srids[row]
         wkb_type, body, _, swap, _ = _header(data, at, end)
         if wkb_type > 0:
             for byte in range(5):

@@ -12,6 +12,7 @@ from sparkgeo.kernels.shapes import NOTHING
 
 # With more rows, gathering the words costs the driver too much, and 32 MB of them fill up.
 MOST_ROWS, _MOST_SIDE_BITS = 8_000_000, 11
+MOST_BYTES_PER_ROW = 36
 _CELLS_ACROSS, _WRITES_PER_ROW = 3, 64
 
 

@@ -13,7 +13,7 @@ from sparkgeo.geometry.longitudes import wrap_points
 from sparkgeo.kernels.shapes import NOTHING, POINT
 from sparkgeo.matching.columns import Columns
 from sparkgeo.partition.lanes import LANE_VALUES, lane_values
-from sparkgeo.partition.runtime_filter import RuntimeFilter
+from sparkgeo.partition.runtime_filter import MOST_BYTES_PER_ROW, RuntimeFilter
 
 # What a row adds to an index beyond its own bytes: a box, offsets and tree nodes.
 ROW_OVERHEAD = 48
@@ -39,8 +39,9 @@ class SampleRows:
 
     def __call__(self, batches: Batches) -> Batches:
         random, found, reader = np.random.default_rng(0), [], self.columns.reader
-        places = self.new_filter() if self.new_filter else None
+        places, rows = self.new_filter() if self.new_filter else None, 0
         for batch in batches:
+            rows += len(batch)
             if places and not places.add(
                 Layer.of(reader.decode(batch[self.columns.geometry])), reader.turn
             ):
@@ -51,9 +52,10 @@ class SampleRows:
             found.append(self._describe(batch))
         yield from pa.Table.from_batches(found, SAMPLE).combine_chunks().to_batches()
         if self.new_filter:
-            yield assemble(
-                SAMPLE, 1, {FILTER: pa.array([places and places.to_bytes()], pa.binary())}
-            )
+            part = places.to_bytes() if places else None
+            if part and len(part) > MOST_BYTES_PER_ROW * max(rows, 1024):
+                part = None
+            yield assemble(SAMPLE, 1, {FILTER: pa.array([part], pa.binary())})
 
     def _describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         column, lanes = batch[self.columns.geometry], lane_values(batch, self.columns)

@@ -16,7 +16,7 @@ from sparkgeo.geometry.layer import Points
 from sparkgeo.geometry.reprojection import move_points
 from sparkgeo.kernels.shapes import AREA
 from sparkgeo.partition.packing import Sample
-from sparkgeo.partition.runtime_filter import MOST_ROWS, RuntimeFilter
+from sparkgeo.partition.runtime_filter import MOST_BYTES_PER_ROW, MOST_ROWS, RuntimeFilter
 from sparkgeo.partition.sampling import FILTER, ROW_OVERHEAD, SAMPLE, SampleRows
 from sparkgeo.plan.side import Side
 from sparkgeo.planner.looks import first_geometries, first_shapes, row_size
@@ -31,7 +31,6 @@ _ROWS_PER_PARTITION = 400
 _FEWEST_ROWS, _MOST_ROWS = 10_000, 2_000_000
 # No polygon's WKB is this short, and no point's is longer.
 _POINT_BYTES = 48
-_FILTER_BYTES_PER_ROW = 24
 
 NewFilter = Callable[[], RuntimeFilter] | None
 
@@ -141,7 +140,7 @@ def _filter_of(side: Side, size: Size) -> NewFilter:
     """The join must meet the very rows that the filter was made of."""
     if size.rows > MOST_ROWS or size.points or not is_repeatable(side.relation, side.columns.names):
         return None
-    if _FILTER_BYTES_PER_ROW * size.rows > jvm_limit(side.relation.spark):
+    if MOST_BYTES_PER_ROW * size.rows > jvm_limit(side.relation.spark):
         return None
     scale = RuntimeFilter.scale_for(first_shapes(side))
     return partial(RuntimeFilter.empty, scale, size.rows) if scale else None

@@ -131,7 +131,7 @@ class PartWriter:
     def _encode(self, batch: pa.RecordBatch, seen: "_Seen") -> pa.RecordBatch:
         arrays = {name: batch[column] for column, name in self.columns.items()}
         for name, reader in self.readers.items():
-            arrays[name] = reader.to_iso_wkb(arrays[name])
+            arrays[name] = reader.to_stored(arrays[name])
             seen.types.setdefault(name, set()).update(types_in(arrays[name]))
         if not (self.derive and self.primary):
             return pa.RecordBatch.from_arrays(list(arrays.values()), schema=self.schema)

@@ -133,7 +133,7 @@ def _collect(rows: Storable, suffix: str) -> pa.Table:
         zip((f.name for f in fields.values()), map(one_array, table.columns), strict=True)
     )
     for name, reader in rows.readers.items():
-        arrays[name] = reader.to_iso_wkb(arrays[name])
+        arrays[name] = reader.to_stored(arrays[name])
         if suffix in _DELIMITERS or name != rows.primary_name:
             shapes = shapely.from_wkb(arrays[name].to_numpy(zero_copy_only=False), on_invalid="fix")
             arrays[name] = pa.array(shapely.to_wkt(shapes, _WKT_DECIMALS), pa.string())

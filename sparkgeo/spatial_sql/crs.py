@@ -89,8 +89,8 @@ def _fit_to_table(inference: Inference, insert: Any, columns: Columns) -> None:
         if given.crs and given.edges != target.edges:
             raise InputError(f"INSERT into column {name!r} {MIXED_EDGES}")
         is_same = same_crs(given.crs, target.crs)
-        if target.is_wkb and not (is_same and given.is_wkb and not given.computed):
-            wraps[at] = storing(given, target.crs, moves=True)
+        if target.is_wkb and not (is_same and given.is_wkb and not (given.computed or given.edges)):
+            wraps[at] = storing(given, target.crs, moves=True, edges=target.edges)
         elif given.crs and not is_same:
             raise InputError(
                 f"INSERT would put {describe(given.crs)} into column {name!r}, which is in "

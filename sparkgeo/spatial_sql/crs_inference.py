@@ -44,9 +44,9 @@ def calling(name: str, *constants: Any) -> Wrap:
     return lambda node: exp.Anonymous(this=name, expressions=[node, *map(exp.convert, constants)])
 
 
-def storing(given: Typed, crs: str | None, moves: bool = False) -> Wrap:
+def storing(given: Typed, crs: str | None, moves: bool = False, edges: int = 0) -> Wrap:
     """Return what turns values of this type into the WKB of a column in `crs`."""
-    store = calling("sparkgeo_stored", number_of(crs) + given.edges, moves)
+    store = calling("sparkgeo_stored", number_of(crs) + (edges or given.edges), moves)
     own = given.crs or (LON_LAT if given.seems_lon_lat and moves else None)
     return (
         (lambda node: store(calling("ST_SetSRID", number_of(own) + given.edges)(node)))

@@ -63,7 +63,7 @@ def _fused(runner: Runner, select: exp.Select, top: Top | None = None) -> bool:
     has_calls = isinstance(inner, exp.Select) and any(map(_computes, inner.walk()))
     if not (top or calls or has_calls or (where and any(map(_computes, where.walk())))):
         return False
-    if not all(map(_needs_only_columns, nodes)) or runner.is_case_sensitive:
+    if not all(map(_needs_only_columns, nodes)) or not runner.resolves_as_usual:
         return False
     distinct = {text_of(call): call for call in calls}
     names = {text: f"sparkgeo_call{at}" for at, text in enumerate(distinct)}

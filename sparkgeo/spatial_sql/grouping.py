@@ -64,7 +64,7 @@ def plan_grouping(runner: Runner, select: exp.Select) -> exp.Select | None:
         return None
     if not (is_plain_grouping(group) and {"from_"} <= clauses_of(select) <= _CLAUSES):
         return None
-    if defines_view(select.root()) or is_recursive(select) or runner.is_case_sensitive:
+    if defines_view(select.root()) or is_recursive(select) or not runner.resolves_as_usual:
         return None
     try:
         return _Grouped(runner, select).planned(group.expressions)

@@ -20,6 +20,9 @@ from sparkgeo.sql_text.splicing import text_of
 
 # As in parquet.`/path`, which is no name in a catalog.
 _FILE_FORMATS = ("parquet", "delta", "csv", "json", "orc", "avro", "text", "binaryfile")
+_USUAL_SETTINGS = {"caseSensitive": "false"} | dict.fromkeys(
+    ("orderByOrdinal", "groupByOrdinal", "groupByAliases"), "true"
+)
 
 _registered: "weakref.WeakKeyDictionary[SparkSession, set[str]]" = weakref.WeakKeyDictionary()
 
@@ -34,8 +37,12 @@ class Runner(Builder[Any]):
         self._tables: dict[str, DataFrame] = {}
 
     @cached_property
-    def is_case_sensitive(self) -> bool:
-        return setting(self.spark, "spark.sql.caseSensitive", "false").lower() == "true"
+    def resolves_as_usual(self) -> bool:
+        """Whether names and ordinals mean what our rewrites of a SELECT take them to."""
+        return all(
+            setting(self.spark, f"spark.sql.{name}", usual).lower() == usual
+            for name, usual in _USUAL_SETTINGS.items()
+        )
 
     def literal(self, value: Any) -> Any:
         if isinstance(value, bytes):

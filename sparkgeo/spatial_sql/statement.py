@@ -8,6 +8,7 @@ from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import DataFrame, SparkSession
 from sqlglot import exp
 
+from sparkgeo.api.geographies import stamped
 from sparkgeo.errors import InputError, first_line
 from sparkgeo.functions.calls import as_constant
 from sparkgeo.functions.table import no_such_function
@@ -56,7 +57,7 @@ def sql(
     with without_query_log(), remembering_lineage():
         if MENTIONS_OURS.search(query) or needs_settling(runner, query):
             return _run(runner, query)
-    return spark.sql(query, values or None)
+    return stamped(spark.sql(query, values or None))
 
 
 def _run(runner: Runner, query: str) -> DataFrame:
@@ -64,7 +65,7 @@ def _run(runner: Runner, query: str) -> DataFrame:
     _name_results(statement := parse(query))
     try:
         types = settle_crs(runner, statement)
-        return with_types(runner.run(_plan(runner, statement)), types)
+        return stamped(with_types(runner.run(_plan(runner, statement)), types))
     except (AnalysisException, ParseException) as error:
         if unknown := _UNKNOWN_OF_OURS.match(first_line(error)):
             raise InputError(no_such_function(unknown[1])) from None

@@ -27,22 +27,25 @@ def top_of(select: exp.Select) -> Top | None:
     nodes = (node for part in (*items, select.args["order"]) for node in part.walk())
     if any(isinstance(node, exp.Window) or generates_rows(node) for node in nodes):
         return None
-    renamed = {
-        item.alias.lower(): item.this
-        for item in items
-        if item.alias and not _is_column(item.this, item.alias)
-    }
+    table = select.args["from_"].this.alias_or_name
+    renamed = {item.alias.lower(): item.this for item in items if item.alias}
+    renamed = {name: value for name, value in renamed.items() if _column(value, table) != name}
+    # Spark names a cast after its column, and a field after its last part.
+    unnamed = (item for item in items if not (item.alias or _column(item, table)))
+    doubtful = {each.name.lower() for item in unnamed for each in item.find_all(exp.Identifier)}
     key = first.this
     if key.is_int and 1 <= key.to_py() <= len(items):
         key = items[key.to_py() - 1].unalias()
     elif isinstance(key, exp.Column) and not key.table:
         key = renamed.get(key.name.lower(), key)
     # Within an expression, such a name may be the table's column or the result's.
-    if any(column.parts[0].name.lower() in renamed for column in key.find_all(exp.Column)):
+    if {c.parts[0].name.lower() for c in key.find_all(exp.Column)} & {*renamed, *doubtful}:
         return None
     is_descending, nulls_first = (bool(first.args.get(name)) for name in ("desc", "nulls_first"))
     return Top(key, KeepTop(is_descending, nulls_first, count.to_py()))
 
 
-def _is_column(node: Any, name: str) -> bool:
-    return isinstance(node, exp.Column) and node.name.lower() == name.lower() and not node.table
+def _column(node: Any, table: str) -> str | None:
+    """Return the name of a whole column of the table."""
+    is_whole = isinstance(node, exp.Column) and not node.db
+    return node.name.lower() if is_whole and node.table.lower() in ("", table.lower()) else None

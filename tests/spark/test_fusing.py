@@ -162,6 +162,7 @@ def test_any_grouping_of_geometries_gives_its_rows(spark, query, expected):
         ("id, if(id % 9 = 0, double('nan'), x) k", "2 DESC NULLS FIRST, id", True),
         ("id", "x / nullif(id % 5, 0) NULLS LAST, id", True),
         ("id, -id x", "x + 0, id", False),
+        ("cast(id AS string)", "id DESC", False),
         ("id, city", "city, id", False),
         ("id, count(*) OVER () n", "id DESC", False),
         ("id, explode(array_repeat(1, int(id % 2))) e", "id DESC", False),

@@ -180,18 +180,39 @@ def test_a_geography_stays_one_through_spark_s_own_functions(spark, tmp_path):
     assert [row[0] for row in both] == pytest.approx([120, metres])
     with pytest.raises(Exception, match="said to be planar, and holds geographies"):
         sg.join(either, planar, left_crs=4326).count()
+    with pytest.raises(Exception, match="said to be planar, and holds geographies"):
+        sg.write(sg.with_geometry(either, "geometry", crs=4326), tmp_path / "planar")
+
+
+def test_a_catalog_table_holds_plain_wkb_and_gives_back_geographies(spark):
+    arc = geography(spark, [ARC])
+    arc.createOrReplaceTempView("arc")
+    sg.write(arc, "table:stored_arcs")
+    try:
+        sg.sql(spark, "INSERT INTO stored_arcs (id, geometry) SELECT 1, geometry FROM arc")
+        stored = [row.geometry for row in spark.table("stored_arcs").collect()]
+        assert stored == [shapely.from_wkt(ARC).wkb] * 2
+        first = sg.sql(spark, "SELECT * FROM stored_arcs").agg(F.first("geometry").alias("g"))
+        assert first.select(st.ST_Length("g")).first()[0] > 7e6
+    finally:
+        spark.sql("DROP TABLE stored_arcs")
 
 
 @pytest.mark.parametrize("order", [0, 1])
 @pytest.mark.parametrize("srid", [0, SPHERICAL + 4326])
 def test_a_stamp_changes_only_the_srid_and_leaves_bad_values(order, srid):
-    shapes = shapely.set_srid(shapely.from_wkt([ARC, "POINT Z (1 2 3)", "POLYGON EMPTY"]), 4269)
+    shapes = shapely.from_wkt([ARC, "POINT Z (1 2 3)", "POLYGON EMPTY"])
+    shapes = shapely.set_srid(shapes, SPHERICAL + 4269)
     flavours = {"flavor": "iso"}, {"flavor": "extended"}, {"include_srid": True}
     given = [wkb for f in flavours for wkb in shapely.to_wkb(shapes, byte_order=order, **f)]
     stamp = GeometryReader("the column").with_srid
     *found, short, null = stamp(srid, pa.array([b"", *given, b"\x01", None])[1:]).to_pylist()
     assert list(shapely.to_wkt(shapely.from_wkb(found))) == list(shapely.to_wkt(shapes)) * 3
-    assert (set(shapely.get_srid(shapely.from_wkb(found))), short, null) == ({srid}, b"\x01", None)
+    srids = [srid] * 6 + [srid or 4269] * 3
+    assert (list(shapely.get_srid(shapely.from_wkb(found))), short, null) == (srids, b"\x01", None)
+    assert stamp(srid, pa.array([{"x": None, "y": 3.0}, {"x": 1.0, "y": 3.0}])).null_count == 1
+    with pytest.raises(sg.InputError, match="SRID 3857"):
+        stamp(SPHERICAL + 4326, pa.array(["SRID=3857;POINT (1 2)"]))
     assert stamp(srid, pa.array(["POINT (", " ", None])).to_pylist() == [b"POINT (", None, None]
 
 
