@@ -24,7 +24,8 @@ def read_only(spark, tables: list[tuple[str, list[str]]]) -> int:
     tasks = spark.sparkContext.defaultParallelism
 
     def read(numbers):
-        for file, group, columns in groups[next(numbers)[0][0].as_py() :: tasks]:
+        [[task]] = [batch[0].to_pylist() for batch in numbers]
+        for file, group, columns in groups[task::tasks]:
             stored = pq.ParquetFile(file, memory_map=True, pre_buffer=False)
             for _ in stored.iter_batches(1 << 16, [group], columns, use_threads=False):
                 pass

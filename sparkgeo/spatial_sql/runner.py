@@ -33,6 +33,7 @@ class Runner(Builder[Any]):
     def __init__(self, spark: SparkSession, args: Mapping[str, Any]) -> None:
         self.spark, self.args, self.has_arrow = spark, args, has_arrow_functions(spark)
         self.views: dict[str, DataFrame] = {}
+        self.created: set[str] = set()
         self.has_joined = False
         self._tables: dict[str, DataFrame] = {}
 
@@ -92,9 +93,12 @@ class Runner(Builder[Any]):
     def run(self, statement: Node) -> DataFrame:
         statement = self.spelled(statement)
         names = {each.name for each in statement.find_all(exp.Placeholder)}
-        return self.spark.sql(
-            text_of(statement), {name: self.value_of(name) for name in names} or None
-        )
+        text = text_of(statement)
+        # Most views are replaced before any statement reads them, and Spark need never know.
+        for view in [name for name in self.views.keys() - self.created if name in text]:
+            self.views[view].createOrReplaceTempView(view)
+            self.created.add(view)
+        return self.spark.sql(text, {name: self.value_of(name) for name in names} or None)
 
     def value_of(self, name: str) -> Any:
         if name not in self.args:
@@ -126,7 +130,6 @@ class Runner(Builder[Any]):
 
     def view(self, frame: DataFrame, alias: str | exp.Identifier) -> exp.Table:
         name = f"sparkgeo_{uuid.uuid4().hex}"
-        frame.createOrReplaceTempView(name)
         self.views[name] = frame
         return exp.table_(name, alias=alias)
 

@@ -73,8 +73,8 @@ def _run(runner: Runner, query: str) -> DataFrame:
     finally:
         # CACHE TABLE, or any plan over Spark Connect, looks its tables up again later.
         if not is_connect(spark) and not isinstance(statement, exp.Cache):
-            for name, frame in runner.views.items():
-                if not frame.storageLevel.useMemory and not frame.storageLevel.useDisk:
+            for name in runner.created:
+                if not ((level := runner.views[name].storageLevel).useMemory or level.useDisk):
                     spark.catalog.dropTempView(name)
 
 
