@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkgeo.arrays import Flags, Floats, Integers, frozen
-from sparkgeo.kernels.intrinsics import boxes_meeting, prefetch, trailing_zeros
+from sparkgeo.kernels.intrinsics import boxes_meeting, greater, lesser, prefetch, trailing_zeros
 from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.threads import in_parts
 
@@ -13,6 +13,7 @@ _FANOUT_BITS = 3
 _FANOUT = 1 << _FANOUT_BITS
 
 _BLOCK, _CACHED_ROWS, _DIGIT_BITS = 256, 1 << 15, 11
+_CACHED_GROUPS, _LOW = 2048, (1 << 32) - 1
 
 OVERFLOW = -1
 MOST_CURVE_BITS = 28
@@ -59,8 +60,8 @@ def fill_levels(tree: BoxTree) -> None:
                 low, high = np.inf, -np.inf
                 for child in range(_FANOUT):
                     low, high = (
-                        min(low, groups[below, axis, child]),
-                        max(high, groups[below, axis + axes, child]),
+                        lesser(low, groups[below, axis, child]),
+                        greater(high, groups[below, axis + axes, child]),
                     )
                 groups[above, axis, lane], groups[above, axis + axes, lane] = low, high
 
@@ -283,38 +284,40 @@ def search_rtree(
 ) -> int:
     """List each (row, item) whose boxes meet, in the order of `rows`. Return how many, or OVERFLOW.
 
-    Boxes are finite or empty. `work` is scratch of shape (2, len(found_row), 2).
+    Boxes are finite or empty. `work` is scratch of shape (2, len(found_row)).
     """
     groups, first_group = index.tree
-    found = 0
+    found, is_cached = 0, len(groups) < _CACHED_GROUPS
+    # Each visit is a row in its high half, and a group of the level in its low one.
+    visits, below = work[0], work[1]
     # Rows go down a level at a time, so that their cache misses overlap.
     for block in range(0, len(rows), _BLOCK):
-        waiting, turn = min(_BLOCK, len(rows) - block), 0
+        waiting = min(_BLOCK, len(rows) - block)
         for i in range(waiting):
-            work[turn, i, 0], work[turn, i, 1] = rows[block + i], 0
+            visits[i] = rows[block + i] << 32
         for level in range(len(first_group) - 2, -1, -1):
-            passed = 0
+            passed, first, room = 0, first_group[level], len(found_row) - found - _FANOUT - 3
             for i in range(waiting):
-                ahead = first_group[level] + work[turn, min(i + 8, waiting - 1), 1]
-                for side in range(4):
-                    prefetch(groups[:, side], ahead)
-                row, group = work[turn, i, 0], work[turn, i, 1]
-                met = boxes_meeting(groups, first_group[level] + group, box_at(boxes, row))
-                if found + passed + _FANOUT + 3 > len(found_row):
+                if not is_cached:
+                    for side in range(4):
+                        prefetch(groups[:, side], first + (visits[min(i + 8, waiting - 1)] & _LOW))
+                row, group = visits[i] >> 32 & _LOW, visits[i] & _LOW
+                met = boxes_meeting(groups, first + group, box_at(boxes, row))
+                if passed > room:
                     return OVERFLOW
+                first_child = row << 32 | group << _FANOUT_BITS
                 # Three children a round, wanted or not, so that the branch is rarely mistaken.
                 while True:
                     for _ in range(3):
-                        work[1 - turn, passed, 0] = row
-                        work[1 - turn, passed, 1] = (group << _FANOUT_BITS) + trailing_zeros(met)
+                        below[passed & _LOW] = first_child + trailing_zeros(met)
                         met, passed = met & (met - 1), passed + (met != 0)
                     if met == 0:
                         break
-            waiting, turn = passed, 1 - turn
+            waiting, visits, below = passed, below, visits
         for i in range(waiting):
             found_row[found + i], found_item[found + i] = (
-                work[turn, i, 0],
-                index.item[work[turn, i, 1]],
+                visits[i] >> 32,
+                index.item[visits[i] & _LOW],
             )
         found += waiting
     return found

@@ -12,7 +12,7 @@ import numpy as np
 from sparkgeo.arrays import Floats, Integers
 from sparkgeo.kernels.distance import places_apart
 from sparkgeo.kernels.ellipsoid import Earth, in_space, longest_chord
-from sparkgeo.kernels.intrinsics import prefetch, stack_floats, stack_integers
+from sparkgeo.kernels.intrinsics import prefetch, stack_floats, stack_integers, trailing_zeros
 from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.space import Vector, dot, minus
 from sparkgeo.kernels.threads import in_parts
@@ -22,6 +22,7 @@ _STRIDES = (0x9E3779B1, 0x85EBCA6B)
 # Searches are begun so many rows ahead, so that their cache misses overlap.
 _AHEAD = 16
 _AHEAD_FLOATS = 3 * _AHEAD
+_STRETCHES = 256
 
 
 class PointGrid(NamedTuple):
@@ -43,13 +44,24 @@ def build_point_grid(
     width = 2.01 * (radius + 0.01 * on_ground)
     if not 0 < width * _FARTHEST_CUBE > 2 * farthest:
         return None
-    first = np.zeros((1 << max(len(items).bit_length(), 10)) + 2, np.int32)
+    first = np.zeros((1 << max(len(items).bit_length(), 10)) + 1, np.int32)
     places = np.empty((len(items), 2 + on_ground))
-    grid = PointGrid(radius, 1 / width, first[:-1], np.empty_like(items), places)
-    slots = np.empty_like(items)
+    grid = PointGrid(radius, 1 / width, first, np.empty_like(items), places)
+    slots, dealt = np.empty_like(items), np.empty_like(items)
     in_parts(lambda at: _find_slots(xs, ys, items[at], grid, slots[at]), len(items), threads)
-    _number_entries(slots, first)
-    in_parts(lambda at: _fill_entries(xs, ys, items[at], slots[at], grid), len(items), threads)
+    # The table far outgrows the cache, so points are dealt into stretches of it that do not.
+    span, starts = (len(first) - 1) // _STRETCHES, np.zeros(_STRETCHES + 2, np.int64)
+    _deal(xs, ys, items, slots, span, starts, grid, dealt)
+
+    def sort(stretches: slice) -> None:
+        for stretch in range(stretches.start, stretches.stop):
+            at, counts = slice(*starts[stretch : stretch + 2]), first[stretch * span :][:span]
+            _sort_stretch(
+                dealt[at], grid.item[at].copy(), places[at].copy(), at.start, counts, grid
+            )
+
+    in_parts(sort, _STRETCHES, threads, len(items) // _STRETCHES)
+    first[-1] = len(items)
     return grid
 
 
@@ -76,31 +88,45 @@ def _find_slots(xs: Floats, ys: Floats, items: Integers, grid: PointGrid, slots:
 
 
 @kernel
-def _number_entries(slots: Integers, first: Integers) -> None:
-    """Fill in each slot's first entry, and replace each point's slot by its own entry."""
-    last = len(slots) - 1
-    for at in range(len(slots)):
-        prefetch(first, slots[min(at + _AHEAD, last)] + 2)
-        first[slots[at] + 2] += 1
-    for slot in range(2, len(first)):
-        first[slot] += first[slot - 1]
-    for at in range(len(slots)):
-        prefetch(first, slots[min(at + _AHEAD, last)] + 1)
-        slot = slots[at] + 1
-        slots[at], first[slot] = first[slot], first[slot] + 1
+def _deal(
+    xs: Floats,
+    ys: Floats,
+    items: Integers,
+    slots: Integers,
+    span: int,
+    starts: Integers,
+    grid: PointGrid,
+    dealt: Integers,
+) -> None:
+    """Enter each point in its stretch of `span` slots, and its slot within that in `dealt`."""
+    on_ground, shift = grid.places.shape[1] == 3, trailing_zeros(span)
+    for slot in slots:
+        starts[(slot >> shift) + 2] += 1
+    for stretch in range(2, len(starts)):
+        starts[stretch] += starts[stretch - 1]
+    for at, item in enumerate(items):
+        entry, p = starts[(slots[at] >> shift) + 1], _place(on_ground, xs[item], ys[item])
+        starts[(slots[at] >> shift) + 1] = entry + 1
+        dealt[entry], grid.item[entry] = slots[at] & (span - 1), item
+        for axis in range(grid.places.shape[1]):
+            grid.places[entry, axis] = p[axis]
 
 
 @kernel
-def _fill_entries(
-    xs: Floats, ys: Floats, items: Integers, slots: Integers, grid: PointGrid
+def _sort_stretch(
+    slots: Integers, items: Integers, places: Floats, start: int, first: Integers, grid: PointGrid
 ) -> None:
-    on_ground, last = grid.places.shape[1] == 3, len(items) - 1
-    for at in range(len(items)):
-        prefetch(grid.places, slots[min(at + _AHEAD, last)] + 0)
-        prefetch(grid.item, slots[min(at + _AHEAD, last)] + 0)
-        p, grid.item[slots[at]] = _place(on_ground, xs[items[at]], ys[items[at]]), items[at]
-        for axis in range(grid.places.shape[1]):
-            grid.places[slots[at], axis] = p[axis]
+    """Put a copy of the entries from `start` back in order, and fill in their slots' `first`."""
+    for slot in slots:
+        first[slot] += 1
+    for slot in range(len(first)):
+        start += first[slot]
+        first[slot] = start
+    for at in range(len(slots) - 1, -1, -1):
+        first[slots[at]] = entry = first[slots[at]] - 1
+        grid.item[entry] = items[at]
+        for axis in range(places.shape[1]):
+            grid.places[entry, axis] = places[at, axis]
 
 
 @helper

@@ -21,6 +21,7 @@ from sparkgeo.kernels.shapes import AREA, LINES, POINT, Shapes
 ) = RELATIONS = range(9)
 
 _NO_EDGES_NEAR = -1
+WITNESSES = 3
 
 
 @kernel
@@ -70,6 +71,16 @@ def mark_same_start(
             b.first_vertex[b.first_path[b_rows[pair]]],
         )
         marked[pair] |= (a.xy[u, 0] == b.xy[v, 0]) & (a.xy[u, 1] == b.xy[v, 1])
+
+
+@kernel
+def mark_witnessed(witnesses: Integers, a_rows: Integers, b_rows: Integers, marked: Flags) -> None:
+    """Mark the pairs whose row of b is among those in `witnesses[row of a]`."""
+    for pair in range(len(marked)):
+        known, found = witnesses[a_rows[pair]], False
+        for at in range(WITNESSES):
+            found |= known[at] == b_rows[pair]
+        marked[pair] = found
 
 
 @helper

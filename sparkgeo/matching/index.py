@@ -16,6 +16,7 @@ from sparkgeo.kernels.cell_tree import CellTree
 from sparkgeo.kernels.edge_tree import EdgeTree
 from sparkgeo.kernels.point_tree import PointTree, build_point_tree, mark_holding
 from sparkgeo.kernels.shapes import AREA, EMPTY_BOX, POINT, vertex_counts
+from sparkgeo.kernels.slants import slants_of
 
 # Below this many vertices a polygon has hardly a core cell that could hold another shape.
 _VERTICES_FOR_CORES = 64
@@ -58,6 +59,10 @@ class Index:
     @cached_property
     def boxes(self) -> RTree:
         return build_rtree(self.layer.shapes.box)
+
+    @cached_property
+    def slants(self) -> Floats:
+        return slants_of(self.layer.shapes)
 
     @cached_property
     def points(self) -> PointTree:

@@ -1,6 +1,6 @@
 """The one matcher: a column of geometries and an index in, bounded chunks of pairs out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,14 +16,16 @@ from sparkgeo.geometry.longitudes import is_past_the_edge, may_jump
 from sparkgeo.geometry.reader import GeometryReader
 from sparkgeo.geometry.reprojection import move_layer, move_points
 from sparkgeo.grids.base import NO_CELL, Grid
+from sparkgeo.kernels.bands import in_bands
 from sparkgeo.kernels.box_grid import locate_in_small_areas
 from sparkgeo.kernels.box_tree import OVERFLOW, RTree, hilbert_order, search_rtree
 from sparkgeo.kernels.cell_build import build_cell_tree
 from sparkgeo.kernels.cell_lookup import BLOCK, locate_points, mark_clear_boxes
 from sparkgeo.kernels.point_tree import build_point_tree, find_points
-from sparkgeo.kernels.relate import mark_same_start
+from sparkgeo.kernels.relate import WITNESSES, mark_same_start, mark_witnessed
 from sparkgeo.kernels.segments import INTERIOR
 from sparkgeo.kernels.shapes import AREA, KIND_NAMES, NOTHING, POINT, Shapes, vertex_counts
+from sparkgeo.kernels.slants import list_overlapping
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.pairs import Pairs, expand
 from sparkgeo.matching.predicates import PREDICATES, accepted_locations
@@ -32,6 +34,9 @@ from sparkgeo.matching.refine import GeosShapes, refine
 PAIRS_PER_CHUNK = 1 << 20
 # In an R-tree of 2 million boxes, a search takes 255 ns after a neighbour's and 420 ns otherwise.
 _CACHED_LEAVES = 500_000
+_POINTS_TO_SORT = 4096
+# Slants cost 4 ns a vertex, and save about 100 ns of each test.
+_SLANTED_VERTICES_PER_TEST = 20
 # Asking whether a box is clear of edges costs about a quarter of the tests that it can save.
 _WORTHWHILE_CORE_SHARE, _ROWS_TO_JUDGE_CORES = 0.25, 10_000
 
@@ -87,7 +92,7 @@ class Matcher:
         self._accepted = accepted_locations(rule.predicate)
         # One row always fits, even if it matches everything.
         self._found = Pairs.empty(max(PAIRS_PER_CHUNK, len(index.layer)) + BLOCK)
-        self._work = np.empty((2, len(self._found.probe), 2), np.int32)
+        self._work = np.empty((2, len(self._found.probe)), np.int64)
         self._cores_repay = True
         self._rows_per_chunk = PAIRS_PER_CHUNK
         self._geos: dict[int, GeosShapes] = {}
@@ -107,7 +112,7 @@ class Matcher:
         else:
             with ThreadPoolExecutor(1) as pool:
                 edges = pool.submit(lambda: index.edges)
-                _ = index.boxes, edges.result()
+                _ = index.boxes, index.has_wide_cores and index.slants, edges.result()
 
     def match(self, column: pa.Array) -> Iterator[Chunk]:
         return self.match_decoded(self.read(column))
@@ -200,7 +205,7 @@ class Matcher:
         return Pairs.concatenate([others, self._locate(points)])
 
     def _match_shapes(self, probes: GeosShapes, rows: Integers, index: Index) -> Pairs:
-        shapes, inside, witnesses = probes.index.layer.shapes, Pairs.empty(), []
+        shapes, inside, witnesses = probes.index.layer.shapes, Pairs.empty(), None
         if self._searches_points(index):
             is_area = shapes.kind[rows] == AREA
             inside, rows = self._points_in(probes.index, rows[is_area], index), rows[~is_area]
@@ -243,17 +248,14 @@ class Matcher:
         )
         return inside, np.sort(tried[~clear])
 
-    def _polygons_at_vertices(
-        self, probes: GeosShapes, rows: Integers, index: Index
-    ) -> list[Integers]:
+    def _polygons_at_vertices(self, probes: GeosShapes, rows: Integers, index: Index) -> Integers:
         """Return, for three vertices of each shape, a polygon that holds the vertex, or -1."""
         shapes = probes.index.layer.shapes
-        first, stop = (shapes.first_vertex[shapes.first_path[rows + step]] for step in (0, 1))
-        witnesses = []
-        for vertices in (first, (first + stop) // 2, stop - 1):
+        first, stop = (shapes.first_vertex.take(shapes.first_path.take(rows + n)) for n in (0, 1))
+        witnesses = np.full((len(shapes.kind), WITNESSES), -1, np.int32)
+        for column, vertices in enumerate((first, (first + stop) // 2, stop - 1)):
             found = self._locate_in(index, shapes.xy.take(vertices, axis=0), self._accepted)
-            witnesses.append(np.full(len(shapes.kind), -1))
-            witnesses[-1][rows[found.probe]] = found.indexed
+            witnesses[:, column][rows.take(found.probe)] = found.indexed
             if vertices is first:
                 probes.starts_outside[rows] = np.bincount(found.probe, minlength=len(rows)) < 2
         return witnesses
@@ -264,38 +266,39 @@ class Matcher:
         rows: Integers,
         index: Index,
         tree: RTree,
-        witnesses: Sequence[Integers] = (),
+        witnesses: Integers | None = None,
     ) -> Pairs:
         """Test the pairs whose boxes meet, but for those that `witnesses` already name."""
-        boxes = probes.index.layer.shapes.box
+        shapes = probes.index.layer.shapes
         in_curve_order = len(tree.item) > _CACHED_LEAVES
-        rows = hilbert_order(boxes, rows) if in_curve_order else rows
-        candidates = self._first_found(search_rtree(tree, boxes, rows, self._work, *self._found))
-        candidates = candidates.sorted(len(boxes)) if in_curve_order else candidates
-        holds = np.zeros(len(candidates.probe), bool)
-        for polygons in witnesses:
-            holds |= polygons[candidates.probe] == candidates.indexed
+        rows = hilbert_order(shapes.box, rows) if in_curve_order else rows
+        found = self._first_found(search_rtree(tree, shapes.box, rows, self._work, *self._found))
+        found = found.sorted(len(shapes.box)) if in_curve_order else found
+        holds = np.zeros(len(found.probe), bool)
+        if witnesses is not None:
+            mark_witnessed(witnesses, *found, holds)
         self.counts.core_hits += (untested := int(np.count_nonzero(holds)))
         self.counts.exact_tests += len(holds) - untested
-        if self.rule.predicate == "intersects" and not witnesses:
-            mark_same_start(
-                probes.index.layer.shapes,
-                candidates.probe,
-                index.layer.shapes,
-                candidates.indexed,
-                holds,
-            )
+        if self.rule.predicate == "intersects" and witnesses is None:
+            mark_same_start(shapes, found.probe, index.layer.shapes, found.indexed, holds)
         unknown = np.flatnonzero(~holds)
-        holds[unknown] = self._holds(
-            probes, candidates.probe[unknown], index, candidates.indexed[unknown]
-        )
-        return candidates.keep(holds)
+        if index.has_wide_cores and len(unknown) * _SLANTED_VERTICES_PER_TEST > len(shapes.xy):
+            sides = probes.index.slants, found.probe, index.slants, found.indexed
+            unknown = unknown[: list_overlapping(*sides, unknown)]
+        holds[unknown] = self._holds(probes, found.probe[unknown], index, found.indexed[unknown])
+        return found.keep(holds)
 
     def _holds(self, probes: GeosShapes, rows: Integers, index: Index, indexed: Integers) -> Flags:
         shapes = self._geos.setdefault(id(index), GeosShapes(index))
         return refine(self.rule.predicate, probes, rows, shapes, indexed)
 
     def _locate(self, points: Points) -> Pairs:
+        if self.index.outgrows_cache and len(points.x) >= _POINTS_TO_SORT:
+            order, x, y = in_bands(*points)
+            return self._locate_in_turn(Points(x, y)).of_rows(order)
+        return self._locate_in_turn(points)
+
+    def _locate_in_turn(self, points: Points) -> Pairs:
         index, rest = self.index, (*points, self._accepted, *self._found)
         if "cells" not in vars(index) and index.small_areas:
             count, tests, passed = locate_in_small_areas(
