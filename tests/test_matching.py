@@ -133,6 +133,46 @@ def test_the_paths_for_indexes_larger_than_the_cache_give_the_same_rows(monkeypa
         assert matches(shapes, zones, predicate) == expected
 
 
+@pytest.mark.parametrize("spread", ["wide", "one latitude", "outliers", "all null"])
+def test_points_sorted_into_bands_keep_their_rows(monkeypatch, spread):
+    monkeypatch.setattr(matcher, "_POINTS_TO_SORT", 0)
+    monkeypatch.setattr(Index, "outgrows_cache", True)
+    random = np.random.default_rng(12)
+    zones, xy = oracle.zones(random), random.uniform(14, 50, (900, 2))
+    if spread == "one latitude":
+        xy[:, 1] = 30
+    if spread == "outliers":
+        xy[:300, 1] = random.choice([-1e140, 1e140], 300)
+    points = shapely.points(xy)
+    points[:: 1 if spread == "all null" else 9] = None
+    expected = oracle.brute_force(points, zones, "intersects")
+    assert bool(expected) == (spread != "all null")
+    assert matches(points, zones) == expected
+
+
+@pytest.mark.parametrize("slope", [(1, 1), (1, -1), (2, 1), (2, -1), (1, 2), (1, -2)])
+def test_slants_part_no_shapes_that_touch_along_them(slope):
+    along, across = np.array(slope), np.array([-slope[1], slope[0]])
+    border = np.arange(100)[:, None] * along * 0.1 + 1000.1
+    zone = [shapely.Polygon([*border, border[50] + 5 * across])]
+    ends = np.concatenate([border, np.nextafter(border, 0), np.nextafter(border, np.inf)])
+    lines = shapely.linestrings(
+        np.stack(
+            [
+                ends - across,
+                ends - along - across,
+                ends - across / 2,
+                ends,
+                ends - along / 4 - across,
+            ],
+            axis=1,
+        )
+    )
+    expected = oracle.brute_force(lines, zone, "intersects")
+    assert 0 < len(expected) < len(lines)
+    assert matches(lines, zone, "intersects") == expected
+
+
 @pytest.mark.parametrize("predicate", ["intersects", "contains", "touches"])
 def test_detailed_areas_streamed_past_few_points_are_repaired_where_it_matters(predicate):
     random = np.random.default_rng(17)

@@ -301,7 +301,7 @@ def search_rtree(
                 if not is_cached:
                     for side in range(4):
                         prefetch(groups[:, side], first + (visits[min(i + 8, waiting - 1)] & _LOW))
-                row, group = visits[i] >> 32 & _LOW, visits[i] & _LOW
+                row, group = visits[i] >> 32, visits[i] & _LOW
                 met = boxes_meeting(groups, first + group, box_at(boxes, row))
                 if passed > room:
                     return OVERFLOW
@@ -309,7 +309,7 @@ def search_rtree(
                 # Three children a round, wanted or not, so that the branch is rarely mistaken.
                 while True:
                     for _ in range(3):
-                        below[passed & _LOW] = first_child + trailing_zeros(met)
+                        below[passed] = first_child + trailing_zeros(met)
                         met, passed = met & (met - 1), passed + (met != 0)
                     if met == 0:
                         break

@@ -22,7 +22,7 @@ from sparkgeo.kernels.cell_tree import (
     CellTree,
     run_parity,
 )
-from sparkgeo.kernels.intrinsics import prefetch, stack_integers
+from sparkgeo.kernels.intrinsics import greater, lesser, prefetch, stack_integers
 from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.segments import BOUNDARY, EXTERIOR, INTERIOR, cross_edges
 
@@ -33,9 +33,10 @@ _MOST_CELLS_PER_BOX = 128
 
 @helper
 def _cell_of(grids: Floats, grid: int, x: float, y: float) -> tuple[int, int]:
-    column = min(max((x - grids[grid, X0]) * grids[grid, X_SCALE], 0.0), grids[grid, COLUMNS] - 1)
-    row = min(max((y - grids[grid, Y0]) * grids[grid, Y_SCALE], 0.0), grids[grid, ROWS] - 1)
-    return int(column), int(row)
+    """Return the nearest cell, which for NaN is the first."""
+    column = greater((x - grids[grid, X0]) * grids[grid, X_SCALE], 0.0)
+    row = greater((y - grids[grid, Y0]) * grids[grid, Y_SCALE], 0.0)
+    return int(lesser(column, grids[grid, COLUMNS] - 1)), int(lesser(row, grids[grid, ROWS] - 1))
 
 
 @helper
@@ -69,7 +70,7 @@ def locate_points(
         for point in range(block, min(block + BLOCK, len(xs))):
             x, y = xs[point], ys[point]
             within = (x >= xmin) & (x <= xmax) & (y >= ymin) & (y <= ymax)
-            column, row = _cell_of(grids, 0, x if within else 0.0, y if within else 0.0)
+            column, row = _cell_of(grids, 0, x, y)
             points[waiting], places[waiting] = point, _slot_number(grids, 0, column, row)
             prefetch(tree.slots, places[waiting])
             waiting += within

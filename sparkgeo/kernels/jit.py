@@ -11,15 +11,26 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from sparkgeo.kernels.subscripts import ForwardSubscripts
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without the Numba runtime a kernel cannot allocate, and so counts no references as it passes
 # arrays to helpers. No fastmath: orientation signs depend on IEEE rounding.
-_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "nogil": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "pipeline_class": ForwardSubscripts,
+}
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. Callers allocate; nothing checks bounds."""
+    """Compile a function that Python calls.
+
+    Callers allocate. Nothing checks bounds, and no subscript may be negative.
+    """
     users_locators = numba.config.CACHE_LOCATOR_CLASSES
     numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{SourceDigestLocator.__name__}"
     try:
@@ -41,7 +52,7 @@ def _cache_folder() -> Path | None:
     Numba's own choice fails for wheels and read-only installs, and keeps stale code when a
     helper in another file changes.
     """
-    digest = hashlib.sha256(numba.__version__.encode())
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     for file in sorted(resources.files(__package__).iterdir(), key=lambda file: file.name):
         if file.name.endswith(".py"):
             digest.update(file.read_bytes())

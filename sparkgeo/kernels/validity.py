@@ -97,7 +97,7 @@ def _are_apart(xy: Floats, start: int, stop: int, first: int, last: int) -> bool
 def _is_monotone(xy: Floats, start: int, stop: int) -> bool:
     """Return whether each edge surely leads on along the run's chord, so that no two cross."""
     run = xy[start : stop + 1]
-    east, north = run[-1, 0] - run[0, 0], run[-1, 1] - run[0, 1]
+    east, north = run[len(run) - 1, 0] - run[0, 0], run[len(run) - 1, 1] - run[0, 1]
     leads_on = True
     for vertex in range(len(run) - 1):
         a = (run[vertex + 1, 0] - run[vertex, 0]) * east

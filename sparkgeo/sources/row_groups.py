@@ -25,7 +25,7 @@ from sparkgeo.sources.evolution import Found, evolve
 # Two columns that any table has: a row's number among those read, and its bit of a row mask.
 POSITION, MASK = "sparkgeo_position", "sparkgeo_mask"
 
-_ROWS_PER_BATCH = 1 << 16
+_ROWS_PER_BATCH = 1 << 17
 _FIRST_BATCH_ROWS = 64
 # From these days on, counted from 1970, Spark's old calendar agrees with today's.
 _SAME_DATES_FROM, _SAME_TIMES_FROM = -141_427, -25_567
