@@ -1,4 +1,4 @@
-"""Geography, overlays, maps, rasters and street networks."""
+"""Filters, geography, overlays, maps, rasters and street networks."""
 
 import multiprocessing
 import sys
@@ -11,6 +11,19 @@ import shapely
 from benchmarks.contest import Contest, in_sedonadb, main, read
 
 STATS = ["count", "mean", "max"]
+# It holds a quarter of the pickups.
+BOX = (-74, 40.7, -73.97, 40.75)
+
+
+def in_box(points: str):
+    import sparkgeo as sg
+
+    return [[sg.filter(*read(points), BOX).count()]]
+
+
+def in_box_in_sedonadb(points: str):
+    window = f"ST_SetSRID(ST_GeomFromText('{shapely.box(*BOX)}'), 4326)"
+    return in_sedonadb(f"SELECT count(*) FROM l WHERE ST_Intersects(geometry, {window})", l=points)
 
 
 def geography(points: str, countries: str):
@@ -147,6 +160,7 @@ def road_in_pandana(*paths: str):
 
 
 CONTESTS = {
+    "box": Contest(["pickups"], [in_box, in_box_in_sedonadb], 1),
     "geography": Contest(["few_world_points", "countries"], [geography, geography_in_sedonadb], 10),
     "difference": Contest(["parcels", "island"], [difference, difference_in_geopandas], 0),
     "plot": Contest(["xy_pickups"], [plot, group_by], 0.5),

@@ -116,7 +116,7 @@ def test_deep_overlaps_come_in_bounded_chunks(monkeypatch, mode):
 def test_a_giant_polygon_leaves_few_edges_in_any_cell():
     side = Input.of("right", [shapely.Point(0, 0).buffer(10, quad_segs=50_000)])
     entries = index_rows(side.rows, side.columns).index.cells.entries
-    assert (entries[:, cell_tree.LAST] - entries[:, cell_tree.FIRST]).max() <= 24
+    assert (entries[:, cell_tree.LAST] - entries[:, cell_tree.FIRST]).max() <= 34
 
 
 def test_the_paths_for_indexes_larger_than_the_cache_give_the_same_rows(monkeypatch):

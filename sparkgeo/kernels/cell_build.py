@@ -39,8 +39,8 @@ from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.shapes import AREA, Shapes, extent
 
 # A cell is split when it lists this many edges more than polygons.
-_CROWDED = 20
-# Small layers get one fine grid, which answers a point in 12 ns rather than 17. Larger ones are
+_CROWDED = 30
+# Small layers get one fine grid, which answers a point in two thirds of the time. Larger ones are
 # built and searched faster through grids that each fit in the cache (by 7% to 10% in all).
 _ROOT_CELLS_PER_EDGE, _MOST_ROOT_CELLS, _CELLS_IN_CACHE = 10, 1 << 21, 1 << 16
 _MOST_LEVELS = 12
