@@ -281,16 +281,20 @@ class Matcher:
         self.counts.exact_tests += len(holds) - untested
         if self.rule.predicate == "intersects" and witnesses is None:
             mark_same_start(shapes, found.probe, index.layer.shapes, found.indexed, holds)
-        unknown = np.flatnonzero(~holds)
-        if index.has_wide_cores and len(unknown) * _SLANTED_VERTICES_PER_TEST > len(shapes.xy):
-            sides = probes.index.slants, found.probe, index.slants, found.indexed
-            unknown = unknown[: list_overlapping(*sides, unknown)]
-        holds[unknown] = self._holds(probes, found.probe[unknown], index, found.indexed[unknown])
+        holds[self._passing(probes, index, found, np.flatnonzero(~holds))] = True
         return found.keep(holds)
 
-    def _holds(self, probes: GeosShapes, rows: Integers, index: Index, indexed: Integers) -> Flags:
+    def _passing(self, probes: GeosShapes, index: Index, pairs: Pairs, asked: Integers) -> Integers:
+        """Return those of the pairs at `asked` for which the predicate holds."""
+        vertices = len(probes.index.layer.shapes.xy)
+        if index.has_wide_cores and len(asked) * _SLANTED_VERTICES_PER_TEST > vertices:
+            sides = probes.index.slants, pairs.probe, index.slants, pairs.indexed
+            asked = asked[: list_overlapping(*sides, asked)]
         shapes = self._geos.setdefault(id(index), GeosShapes(index))
-        return refine(self.rule.predicate, probes, rows, shapes, indexed)
+        holds = refine(
+            self.rule.predicate, probes, pairs.probe[asked], shapes, pairs.indexed[asked]
+        )
+        return asked.compress(holds)
 
     def _locate(self, points: Points) -> Pairs:
         if self.index.outgrows_cache and len(points.x) >= _POINTS_TO_SORT:

@@ -3,15 +3,15 @@
 import time
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
-from sparkgeo.arrays import Flags, Integers
+from sparkgeo.arrays import Integers
 from sparkgeo.batches import Batches
 from sparkgeo.geometry.buffers import row_sizes
 from sparkgeo.kernels.shapes import vertex_counts
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.matcher import Matcher
+from sparkgeo.matching.pairs import Pairs
 from sparkgeo.matching.refine import GeosShapes
 from sparkgeo.matching.search import Search
 
@@ -34,8 +34,8 @@ TASK_PROFILE = pa.schema({**dict.fromkeys(_COUNTS, pa.int64()), "seconds": pa.fl
 
 
 class _BoxMatcher(Matcher):
-    def _holds(self, probes: GeosShapes, rows: Integers, index: Index, indexed: Integers) -> Flags:
-        return np.ones(len(rows), bool)
+    def _passing(self, probes: GeosShapes, index: Index, pairs: Pairs, asked: Integers) -> Integers:
+        return asked
 
 
 def profile_task(search: Search, batches: Batches) -> Batches:
