@@ -135,7 +135,7 @@ class GeometryReader:
         return Layer(shapes, wkb, int(np.count_nonzero(faults)))
 
     def require_its_edges(self, column: pa.Array) -> None:
-        if not self.edges and edges_of(self.srids(column)).any():
+        if not self.edges and (srids := self.srids(column)).any() and edges_of(srids).any():
             raise InputError(
                 f"{self.label} is said to be planar, and holds geographies. Say which it is with "
                 "sg.with_geometry(..., edges=)."

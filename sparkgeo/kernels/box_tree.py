@@ -86,7 +86,7 @@ def box_at(boxes: Floats, row: int) -> Box:
 @helper
 def edge_box(xy: Floats, vertex: int) -> Box:
     x0, y0, x1, y1 = xy[vertex, 0], xy[vertex, 1], xy[vertex + 1, 0], xy[vertex + 1, 1]
-    return min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)
+    return lesser(x0, x1), lesser(y0, y1), greater(x0, x1), greater(y0, y1)
 
 
 @helper

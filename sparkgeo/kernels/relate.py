@@ -1,9 +1,9 @@
 """How two valid shapes lie to each other, for pairs whose borders do not merely graze."""
 
 from sparkgeo.arrays import Bytes, Flags, Integers
-from sparkgeo.kernels.box_tree import box_at, edge_box, leaf_box, meet, next_leaf
+from sparkgeo.kernels.box_tree import Box, box_at, edge_box, leaf_box, meet, next_leaf
 from sparkgeo.kernels.edge_tree import EdgeTree, leaf_range, locate
-from sparkgeo.kernels.intrinsics import prefetch
+from sparkgeo.kernels.intrinsics import prefetch, trailing_zeros
 from sparkgeo.kernels.jit import helper, kernel
 from sparkgeo.kernels.segments import APART, BOUNDARY, CROSSING, INTERIOR, TOUCHING, edge_contact
 from sparkgeo.kernels.shapes import AREA, LINES, POINT, Shapes
@@ -161,16 +161,27 @@ def _border_contact(
         near = leaf_box(a_edges.tree, a_leaf)
         b_leaf = next_leaf(b_edges.tree, b_first, b_stop, near)
         while b_leaf < b_stop:
-            for u in range(a_edges.span[a_leaf, 0], a_edges.span[a_leaf, 1]):
-                if not meet(leaf_box(b_edges.tree, b_leaf), edge_box(a.xy, u)):
-                    continue
-                for v in range(b_edges.span[b_leaf, 0], b_edges.span[b_leaf, 1]):
+            us = _edges_meeting(a, a_edges, a_leaf, leaf_box(b_edges.tree, b_leaf))
+            while us:
+                u, us = a_edges.span[a_leaf, 0] + trailing_zeros(us), us & (us - 1)
+                vs = _edges_meeting(b, b_edges, b_leaf, edge_box(a.xy, u))
+                while vs:
+                    v, vs = b_edges.span[b_leaf, 0] + trailing_zeros(vs), vs & (vs - 1)
                     found = max(found, edge_contact(a.xy, u, b.xy, v))
                 if found == TOUCHING or (hasty and found == CROSSING):
                     return TOUCHING
             b_leaf = next_leaf(b_edges.tree, b_leaf + 1, b_stop, near)
         a_leaf = next_leaf(a_edges.tree, a_leaf + 1, a_stop, box_at(b.box, j))
     return found
+
+
+@helper
+def _edges_meeting(shapes: Shapes, edges: EdgeTree, leaf: int, box: Box) -> int:
+    """Return a bit for each edge of a leaf whose box meets this one, with no branch to mistake."""
+    first, met = edges.span[leaf, 0], 0
+    for edge in range(edges.span[leaf, 1] - first):
+        met |= meet(edge_box(shapes.xy, first + edge), box) << edge
+    return met
 
 
 @helper

@@ -10,11 +10,12 @@ from pyspark.sql import types as T
 
 from sparkgeo.batches import one_batch
 from sparkgeo.geometry.crs import same_crs
-from sparkgeo.geometry.layer import Layer
+from sparkgeo.geometry.layer import Layer, Points
 from sparkgeo.kernels.shapes import AREA, POINT, vertex_counts
 from sparkgeo.matching.cell_table import BORDER, CELL, MATCHES, settle_cells
 from sparkgeo.matching.index import Index
 from sparkgeo.matching.indexing import index_rows
+from sparkgeo.matching.matcher import Matcher, MatchRule
 from sparkgeo.matching.road_search import Routes
 from sparkgeo.plan.logical import SpatialJoin
 from sparkgeo.plan.physical import BroadcastJoin, StoredCells
@@ -77,7 +78,7 @@ def plan_broadcast(
     types = indexed.relation.types(indexed.columns.values)
     values = built.rows.select(list(types))
     inline = DriverRows.as_inline(values)
-    share = _share_within(probe, indexed, index) if join.is_filter else None
+    boxed, share = _shares_within(probe, indexed, index) if join.is_filter else (None, None)
     has_comparisons = bool(join.is_filter and probe.relation.prefilter and probe.stored_geometry)
     planned = BroadcastJoin(
         probe.relation,
@@ -91,21 +92,25 @@ def plan_broadcast(
         values.take(np.arange(min(len(values), FIRST_ROWS))),
         np.ones(1, np.int64) if only_points else vertex_counts(index.layer.shapes),
         files_read(indexed.relation),
-        is_selective=has_comparisons and (share is None or share <= _LARGE_SHARE),
+        is_selective=has_comparisons and (boxed is None or boxed <= _LARGE_SHARE),
         share=share,
     )
     return _with_stored_cells(planned, probe, built.index)
 
 
-def _share_within(rows: Side, window: Side, index: Index) -> float | None:
-    """Guess from the first rows of a large table what share of them a filter leaves."""
+def _shares_within(rows: Side, window: Side, index: Index) -> tuple[float | None, float | None]:
+    """Guess from the first rows of a large table what shares are in a window's box, and in it."""
     source = rows.stored_geometry and rows.stored_geometry[0]
     if not (
         source and source.is_sized and source.rows >= _MANY_ROWS and same_crs(rows.crs, window.crs)
     ):
-        return None
+        return None, None
     boxes = first_shapes(rows).shapes.box
-    return float(meeting_any(boxes, index.layer.shapes.box).sum() / max(len(boxes), 1))
+    boxed = inside = boxes[meeting_any(boxes, index.layer.shapes.box)]
+    if index.only_areas:
+        matcher = Matcher(index, MatchRule("intersects", rows.columns.reader, index.crs))
+        inside = boxed[matcher.all_pairs(Points(boxed[:, 0], boxed[:, 1])).probe]
+    return len(boxed) / max(len(boxes), 1), len(inside) / max(len(boxes), 1)
 
 
 def _with_stored_cells(join: BroadcastJoin, probe: Side, index: Index) -> BroadcastJoin:

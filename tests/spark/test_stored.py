@@ -84,6 +84,21 @@ def test_a_filter_that_keeps_much_of_a_large_table_is_exact(spark, table, monkey
     assert is_connect(spark) or "Scan parquet" not in plan_text(kept, capsys)
 
 
+def test_tasks_read_a_wide_table_for_a_thin_window_in_a_large_box(
+    spark, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr("sparkgeo.planner.broadcast._MANY_ROWS", 0)
+    points = shapely.points(np.random.default_rng(3).uniform(0, 40, (500, 2)))
+    rows = frame(spark, points).selectExpr(
+        "id AS l", "geometry", *(f"{n} AS n{n}" for n in range(18))
+    )
+    sg.write(rows, tmp_path / "wide", cluster=False)
+    window = shapely.LineString([(0, 0), (40, 40)]).buffer(1)
+    kept = sg.filter(sg.read(spark, tmp_path / "wide"), window)
+    assert pairs(kept) == oracle.brute_force(points, [window], "intersects", "semi")
+    assert is_connect(spark) or "Scan parquet" not in plan_text(kept, capsys)
+
+
 @pytest.mark.parametrize(
     ("how", "grid", "pinned"),
     [("inner", "h3", True), ("left", "qr", False), ("anti", "h3", False), ("full", "qr", True)],
