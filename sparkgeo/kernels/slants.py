@@ -7,12 +7,11 @@ Each place on an axis is rounded once, which keeps the order of places: no margi
 import numpy as np
 
 from sparkgeo.arrays import Floats, Integers
-from sparkgeo.kernels.intrinsics import greater, lesser
-from sparkgeo.kernels.jit import helper, kernel
+from sparkgeo.kernels.intrinsics import greater, lesser, stack_floats
+from sparkgeo.kernels.jit import kernel
 from sparkgeo.kernels.shapes import Shapes
 
 _AXES = 6
-Places = tuple[float, float, float, float, float, float]
 
 
 def slants_of(shapes: Shapes) -> Floats:
@@ -24,40 +23,19 @@ def slants_of(shapes: Shapes) -> Floats:
 
 @kernel
 def _fill_slants(shapes: Shapes, slants: Floats) -> None:
+    low, high = stack_floats(_AXES), stack_floats(_AXES)
     for shape in range(len(slants)):
-        low = (np.inf, np.inf, np.inf, np.inf, np.inf, np.inf)
-        high = (-np.inf, -np.inf, -np.inf, -np.inf, -np.inf, -np.inf)
+        for axis in range(_AXES):
+            low[axis], high[axis] = np.inf, -np.inf
         first, stop = shapes.first_path[shape], shapes.first_path[shape + 1]
         for vertex in range(shapes.first_vertex[first], shapes.first_vertex[stop]):
             x, y = shapes.xy[vertex, 0], shapes.xy[vertex, 1]
             places = x + y, x - y, 2 * x + y, 2 * x - y, x + 2 * y, x - 2 * y
-            low, high = _lesser(low, places), _greater(high, places)
+            for axis in range(_AXES):
+                low[axis] = lesser(low[axis], places[axis])
+                high[axis] = greater(high[axis], places[axis])
         for axis in range(_AXES):
             slants[shape, axis], slants[shape, _AXES + axis] = low[axis], high[axis]
-
-
-@helper
-def _lesser(a: Places, b: Places) -> Places:
-    return (
-        lesser(a[0], b[0]),
-        lesser(a[1], b[1]),
-        lesser(a[2], b[2]),
-        lesser(a[3], b[3]),
-        lesser(a[4], b[4]),
-        lesser(a[5], b[5]),
-    )
-
-
-@helper
-def _greater(a: Places, b: Places) -> Places:
-    return (
-        greater(a[0], b[0]),
-        greater(a[1], b[1]),
-        greater(a[2], b[2]),
-        greater(a[3], b[3]),
-        greater(a[4], b[4]),
-        greater(a[5], b[5]),
-    )
 
 
 @kernel

@@ -34,6 +34,7 @@ from sparkgeo.matching.refine import GeosShapes, refine
 PAIRS_PER_CHUNK = 1 << 20
 # In an R-tree of 2 million boxes, a search takes 255 ns after a neighbour's and 420 ns otherwise.
 _CACHED_LEAVES = 500_000
+# Fewer points do not repay being sorted into bands.
 _POINTS_TO_SORT = 4096
 # Slants cost 4 ns a vertex, and save about 100 ns of each test.
 _SLANTED_VERTICES_PER_TEST = 20

@@ -72,7 +72,7 @@ class NearIndex:
     def prepare(self, for_points: bool, threads: int = 1) -> None:
         """Build now what such probes will need, so that no task has to."""
         if for_points and not self.keyed:
-            vars(self)["points"] = self._point_grid(threads)
+            self.points = self._point_grid(threads)
         if self.keyed:
             _ = (
                 self.rule.k and (self.tree, self.spacing),
